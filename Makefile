@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
+READY := .venv/.ready
+PROTOC := .venv/protoc/bin/python
+STUBS := stream_pb2.py stream_pb2.pyi stream_pb2_grpc.py
+GENERATE = $(PROTOC) -m grpc_tools.protoc -I. --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) \
+	rollcast/protos/stream.proto
+
+.PHONY: setup demo test lint format protos check-protos benchmark
+
+setup: $(READY)
+
+# Bytecode is compiled at install because Ray starts twice as slowly without it.
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(INSTALL) --python $(BIN)/python --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/rollcast train CartPole-v1
+
+test: lint check-protos
+	$(BIN)/pytest -q
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(READY)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# Stubs from this generator run on every later protobuf; newer ones refuse older runtimes.
+# It needs an old protobuf itself, so it has an environment of its own.
+$(PROTOC): | $(READY)
+	$(BIN)/uv venv --quiet --python $(BIN)/python .venv/protoc
+	$(INSTALL) --python $@ grpcio-tools==1.62.3 'setuptools<80'
+
+protos: $(PROTOC)
+	$(call GENERATE,.)
+
+check-protos: $(PROTOC)
+	mkdir -p build/stubs
+	$(call GENERATE,build/stubs)
+	$(foreach stub,$(STUBS),diff protos/$(stub) build/stubs/rollcast/protos/$(stub) &&) true
+
+benchmark: $(READY)
+	$(BIN)/python benchmarks/time_to_target.py

@@ -1,0 +1,1 @@
+"""The acting side: envs, rollout, evaluation, and the stream client."""

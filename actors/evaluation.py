@@ -1,0 +1,68 @@
+"""Plays greedy episodes on frozen weights. Nothing that happens here reaches replay."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from rollcast import seeds
+from rollcast.actors.envs import make_envs
+from rollcast.actors.vector import EnvBatch
+from rollcast.errors import RunFailed
+from rollcast.exploration.registry import build_adapted_policy
+from rollcast.plan import Plan
+from rollcast.policies.policy import Policy
+from rollcast.policies.state import State
+
+
+class Wave(NamedTuple):
+    """One episode from each of several envs. Taking the first few to end would favour short episodes."""
+
+    returns: list[float]  # the env's own rewards, summed
+    steps: int
+    capped: int  # episodes that were cut at the step limit
+
+
+@torch.no_grad()
+def play_wave(
+    policy: Policy,
+    envs: EnvBatch,
+    episodes: int,
+    max_steps: int,
+    rng: np.random.Generator,
+    abandon: Callable[[], bool] = lambda: False,
+) -> Wave:
+    """At most `episodes`, from fresh seeds. An abandoned wave has no returns."""
+    obs, playing = envs.reset(rng), np.arange(envs.count) < episodes
+    returns, steps = np.zeros(envs.count), 0
+    policy.reset()
+    for _ in range(max_steps):
+        if abandon():
+            return Wave([], steps, 0)
+        action = policy.distribution(torch.from_numpy(obs)).mode().numpy()
+        step = envs.step(policy.action_spec.to_env_np(action), playing)
+        np.add(returns, step.reward, out=returns, where=playing)
+        steps += int(np.count_nonzero(playing))
+        obs, playing = step.obs, playing & ~(step.terminated | step.truncated)
+        if not playing.any():
+            break
+    if not np.isfinite(returns).all():
+        raise RunFailed("The env gave a reward that is not finite during evaluation.")
+    return Wave(returns[:episodes].tolist(), steps, int(np.count_nonzero(playing)))
+
+
+class Evaluator:
+    def __init__(self, plan: Plan) -> None:
+        settings = plan.settings
+        self.max_steps = settings.eval_max_steps
+        self.rng = seeds.generator(settings.seed, "evaluation")
+        self.envs = make_envs(plan.env, settings.env_kwargs, min(settings.eval_episodes, settings.envs_per_worker))
+        self.policy = build_adapted_policy(settings, plan.spaces)
+
+    def play(self, state: State, episodes: int, abandon: Callable[[], bool] = lambda: False) -> Wave:
+        self.policy.set_state(state)
+        return play_wave(self.policy, self.envs, episodes, self.max_steps, self.rng, abandon)
+
+    def close(self) -> None:
+        self.envs.close()

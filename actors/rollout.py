@@ -1,0 +1,125 @@
+"""Steps a batch of envs with an exploring policy, and cuts the result into trajectories."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from rollcast import seeds
+from rollcast.actors.envs import make_envs
+from rollcast.actors.vector import Step
+from rollcast.errors import UsageError
+from rollcast.exploration.registry import build_agent
+from rollcast.exploration.strategy import Choice
+from rollcast.plan import Plan
+from rollcast.trajectory import Orders, Trajectory
+
+
+class Episodes:
+    """Running totals for each env's episode, and the results of those that have ended."""
+
+    def __init__(self, count: int, gamma: float) -> None:
+        self.gamma = gamma
+        self.total, self.length = np.zeros(count), np.zeros(count, np.int64)
+        # Not cleared at a time limit: values are bootstrapped past one, so they can outgrow any single episode.
+        self.discounted, self.peak = np.zeros(count), np.zeros(count)
+        self.returns: list[float] = []
+        self.lengths: list[int] = []
+
+    def add(self, step: Step) -> None:
+        self.total += step.reward
+        self.length += step.valid
+        self.discounted = self.gamma * self.discounted + step.reward
+        np.maximum(self.peak, np.abs(self.discounted), out=self.peak)
+        if len(step.final_obs):
+            ended = step.terminated | step.truncated
+            self.returns += self.total[ended].tolist()
+            self.lengths += self.length[ended].tolist()
+            self.total[ended] = self.length[ended] = self.discounted[step.terminated] = 0
+
+    def take(self) -> tuple[np.ndarray, np.ndarray]:
+        taken = np.array(self.returns, np.float64), np.array(self.lengths, np.int64)
+        self.returns, self.lengths = [], []
+        return taken
+
+
+class Rollout:
+    def __init__(self, plan: Plan, serial: int) -> None:
+        settings = plan.settings
+        self.action_spec, self.warmup_steps = plan.spaces.action, settings.warmup_steps
+        self.needs_log_probs = settings.rule == "vtrace"
+        self.envs = make_envs(plan.env, settings.env_kwargs, settings.envs_per_worker)
+        rng = seeds.generator(settings.seed, "exploration", serial)
+        self.policy, self.strategy, _ = build_agent(settings, plan.spaces, self.envs.count, rng)
+        self.strategy.eval()
+        self.warmup_rng = seeds.generator(settings.seed, "warmup", serial)
+        self.episodes = Episodes(self.envs.count, settings.gamma)
+        self.obs = self.envs.reset(seeds.generator(settings.seed, "envs", serial))
+        self.fresh = np.ones(self.envs.count, bool)
+
+    @torch.no_grad()
+    def collect(self, orders: Orders, cut_short: Callable[[], bool] = lambda: False) -> Trajectory:
+        """The next steps of every env; episodes run on from one trajectory into the next."""
+        self._obey(orders)
+        deadline = time.monotonic() + orders.trajectory_seconds
+        records, finals, timestep = [], [], orders.env_steps
+        for _ in range(math.ceil(orders.trajectory_steps / self.envs.count)):
+            action, log_prob = self._act(timestep)
+            step = self.envs.step(self.action_spec.to_env_np(action))
+            records.append((self.obs, action, log_prob, step.reward, step.terminated, step.truncated, step.valid))
+            self.episodes.add(step)
+            if len(step.final_obs):
+                finals.append(step.final_obs)
+                self.strategy.on_episode_end(step.terminated | step.truncated)
+            self.obs, self.fresh = step.obs, step.fresh
+            timestep += self.envs.count
+            if time.monotonic() >= deadline or cut_short():
+                break
+        obs, action, log_prob, reward, terminated, truncated, valid = map(np.array, zip(*records, strict=True))
+        trajectory = Trajectory(
+            obs,
+            action,
+            log_prob.astype(np.float32),
+            reward.astype(np.float32),
+            terminated,
+            truncated,
+            valid,
+            np.concatenate([self.obs[:0], *finals]),
+            *self.episodes.take(),
+            peak_return=float(self.episodes.peak.max()),
+            exploration_level=float(self.strategy.level(timestep)),
+            weights_version=orders.weights_version,
+        )
+        return self.strategy.postprocess_trajectory(trajectory)
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _obey(self, orders: Orders) -> None:
+        self.strategy.worker_index, self.strategy.num_workers = orders.worker_index, orders.num_workers
+        if orders.weights:
+            self.policy.set_state(orders.weights.policy)
+            self.strategy.set_state(orders.weights.exploration)
+
+    def _act(self, timestep: int) -> tuple[np.ndarray, np.ndarray]:
+        if self.fresh.any():
+            self.policy.reset(self.fresh)
+            self.strategy.on_episode_start(self.fresh)
+        if timestep < self.warmup_steps:
+            return self._legal(self.action_spec.uniform(self.warmup_rng, self.envs.count))
+        self.strategy.before_compute_actions(timestep)
+        distribution = self.policy.distribution(torch.from_numpy(self.obs))
+        return self._legal(self.strategy.get_exploration_action(distribution, timestep))
+
+    def _legal(self, choice: Choice) -> tuple[np.ndarray, np.ndarray]:
+        """Copies of what the strategy chose, with the action as the env will get it."""
+        action, log_prob = np.asarray(choice[0]).astype(self.action_spec.model_dtype), choice[1]
+        shape = (self.envs.count, *self.action_spec.model_shape)
+        if action.shape != shape:
+            raise UsageError(f"{type(self.strategy).__name__} chose actions of shape {action.shape}, not {shape}.")
+        if log_prob is None and self.needs_log_probs:
+            raise UsageError(f"vtrace needs log-probabilities, and {type(self.strategy).__name__} gave none.")
+        log_probs = np.zeros(self.envs.count) if log_prob is None else np.asarray(log_prob).copy()
+        return self.action_spec.legal(action), log_probs

@@ -1,0 +1,1 @@
+"""The learner: replay, updates, pacing, and the service that workers stream to."""

@@ -1,0 +1,42 @@
+"""Deterministic policy gradients. Twin critics, target noise and a delayed actor make TD3; atoms make D4PG."""
+
+import torch
+
+from rollcast.learner.algorithms.critic import CriticTrainer
+from rollcast.learner.algorithms.rule import Outcome
+from rollcast.learner.algorithms.td import Batch, n_step
+from rollcast.learner.optimizer import Adam, Target
+from rollcast.policies.models import DeterministicModel
+from rollcast.settings import Settings
+from rollcast.windows import Windows
+
+NOISE_CLIP = 2.5  # standard deviations
+
+
+class DDPG:
+    every_obs = False
+
+    def __init__(self, model: DeterministicModel, settings: Settings) -> None:
+        self.model, self.settings = model, settings
+        self.windows_per_update = settings.batch_size
+        self.critic = CriticTrainer(model.critics, settings)
+        self.optimizer = Adam(model.network.parameters(), settings.learning_rate)
+        self.target = Target(model.network, self.optimizer, settings.target_update_rate)
+
+    def prepare(self, windows: Windows) -> Batch:
+        return n_step(windows, self.settings.gamma)
+
+    def update(self, batch: Batch, index: int) -> Outcome:
+        next_action = self.target.module(batch.next_obs)[0].tanh()
+        if self.settings.target_noise:
+            noise = torch.randn_like(next_action).clamp(-NOISE_CLIP, NOISE_CLIP)
+            next_action = next_action.add(noise, alpha=self.settings.target_noise).clamp(-1, 1)
+        outcome = self.critic.update(batch, next_action)
+        if (index + 1) % self.settings.actor_delay == 0:
+            critics = self.model.critics
+            value = critics.returns.mean(critics(batch.obs, self.model(batch.obs)[0].mode(), count=1))
+            loss = -(value.squeeze(1) * batch.weight).mean()
+            self.optimizer.minimize(loss)
+            self.target.follow()
+            outcome.metrics["actor_loss"] = loss.detach()
+        return outcome

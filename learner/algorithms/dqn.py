@@ -1,0 +1,41 @@
+"""Q-learning, with double, dueling, distributional and ensemble parts."""
+
+import torch
+from torch import Tensor
+
+from rollcast.learner.algorithms.rule import Outcome
+from rollcast.learner.algorithms.td import Batch, n_step, td_loss
+from rollcast.learner.optimizer import Adam, Target
+from rollcast.policies.models import QModel
+from rollcast.settings import Settings
+from rollcast.windows import Windows
+
+
+def pick(q: Tensor, action: Tensor) -> Tensor:
+    """[B, K, A, Z], [B, K or 1] -> [B, K, Z]."""
+    return q.gather(2, action[:, :, None, None].expand(-1, q.shape[1], 1, q.shape[3])).squeeze(2)
+
+
+class DQN:
+    every_obs = False
+
+    def __init__(self, model: QModel, settings: Settings) -> None:
+        self.model, self.settings = model, settings
+        self.windows_per_update = settings.batch_size
+        self.optimizer = Adam(model.parameters(), settings.learning_rate)
+        self.target = Target(model, self.optimizer, settings.target_update_rate)
+
+    def prepare(self, windows: Windows) -> Batch:
+        return n_step(windows, self.settings.gamma)
+
+    def update(self, batch: Batch, index: int) -> Outcome:
+        returns = self.model.returns
+        with torch.no_grad():
+            next_q, _ = self.target.module.q(batch.next_obs)
+            chooser = self.model.q(batch.next_obs)[0] if self.settings.double_q else next_q
+            following = pick(next_q, returns.mean(chooser).argmax(dim=2))
+        estimate = pick(self.model.q(batch.obs)[0], batch.action.unsqueeze(1))
+        loss, errors = td_loss(estimate, following, batch, returns, self.settings.huber_delta)
+        self.optimizer.minimize(loss)
+        self.target.follow()
+        return Outcome(errors, {"loss": loss.detach(), "q": returns.mean(estimate.detach())})

@@ -1,0 +1,23 @@
+"""What the update engine asks of a learning rule."""
+
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor
+
+from rollcast.windows import Windows
+
+
+class Outcome(NamedTuple):
+    errors: Tensor  # [B] unweighted; they become priorities
+    metrics: dict[str, Tensor]  # averaged by whoever reads them. "q" is in scaled returns.
+
+
+class Rule(Protocol):
+    every_obs: bool  # whether it reads the observations inside a window
+    windows_per_update: int
+
+    def prepare(self, windows: Windows) -> Any:
+        """A named tuple of [B, ...] tensors, made once for several updates."""
+
+    def update(self, batch: Any, index: int) -> Outcome:
+        """One gradient step. `index` counts the updates of a round; on CUDA it is frozen into the graph."""

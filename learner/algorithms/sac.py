@@ -1,0 +1,50 @@
+"""Soft actor-critic, with its temperature tuned to hold the policy's entropy at a target."""
+
+import math
+
+import torch
+from torch import nn
+
+from rollcast.learner.algorithms.critic import CriticTrainer
+from rollcast.learner.algorithms.rule import Outcome
+from rollcast.learner.algorithms.td import Batch, n_step
+from rollcast.learner.optimizer import Adam
+from rollcast.policies.models import GaussianModel
+from rollcast.settings import Settings
+from rollcast.windows import Windows
+
+FIRST_TEMPERATURE = 0.01  # in scaled returns
+
+
+class SAC:
+    """An n-step target takes the entropy bonus at its last state only: the actions before it are not the policy's."""
+
+    every_obs = False
+
+    def __init__(self, model: GaussianModel, settings: Settings) -> None:
+        self.model, self.settings = model, settings
+        self.windows_per_update = settings.batch_size
+        self.critic = CriticTrainer(model.critics, settings)
+        device = model.critics.returns.support.device
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(FIRST_TEMPERATURE), device=device))
+        self.target_entropy = -model.action_spec.size
+        self.optimizer = Adam([*model.network.parameters(), self.log_temperature], settings.learning_rate)
+
+    def prepare(self, windows: Windows) -> Batch:
+        return n_step(windows, self.settings.gamma)
+
+    def update(self, batch: Batch, index: int) -> Outcome:
+        with torch.no_grad():
+            temperature = self.log_temperature.exp()
+            next_action, next_log_prob = self.model(batch.next_obs)[0].sample_with_log_prob()
+            soft_reward = batch.reward - batch.discount * temperature * next_log_prob
+        outcome = self.critic.update(batch._replace(reward=soft_reward), next_action)
+        if (index + 1) % self.settings.actor_delay == 0:
+            critics = self.model.critics
+            action, log_prob = self.model(batch.obs)[0].sample_with_log_prob()
+            value = critics.returns.mean(critics(batch.obs, action)).amin(dim=1)
+            loss = ((temperature * log_prob - value) * batch.weight).mean()
+            entropy = -log_prob.detach().mean()
+            self.optimizer.minimize(loss + self.log_temperature * (entropy - self.target_entropy))
+            outcome.metrics.update(actor_loss=loss.detach(), entropy=entropy, temperature=temperature)
+        return outcome

@@ -1,0 +1,67 @@
+"""Temporal-difference maths. A return is written in a last dimension Z: one number, or logits over atoms."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rollcast.policies.models import Returns
+from rollcast.windows import Windows
+
+
+class Batch(NamedTuple):
+    obs: Tensor  # [B, ...]
+    action: Tensor  # [B] or [B, D]
+    reward: Tensor  # [B] discounted sum over the k steps taken
+    discount: Tensor  # [B] gamma**k; zero after termination, but not after a time limit
+    next_obs: Tensor  # [B, ...]
+    weight: Tensor  # [B]
+
+
+def n_step(windows: Windows, gamma: float) -> Batch:
+    powers = gamma ** torch.arange(windows.reward.shape[1], dtype=torch.float32, device=windows.reward.device)
+    return Batch(
+        obs=windows.obs[:, 0].contiguous(),
+        action=windows.action[:, 0],
+        reward=windows.reward @ powers,
+        discount=gamma ** windows.taken.sum(dim=1) * ~windows.terminated,
+        next_obs=windows.obs[:, -1].contiguous(),
+        weight=windows.weight,
+    )
+
+
+def td_loss(
+    estimate: Tensor, following: Tensor, batch: Batch, returns: Returns, huber_delta: float | None
+) -> tuple[Tensor, Tensor]:
+    """Pulls `estimate` towards reward + discount * `following`. [B, K, Z], [B, K or 1, Z] -> loss, errors [B]."""
+    reward, discount = batch.reward.view(-1, 1, 1), batch.discount.view(-1, 1, 1)
+    if returns.atoms == 1:
+        target = torch.addcmul(reward, discount, following).expand_as(estimate)
+        errors = (estimate.detach() - target).abs()
+        if huber_delta is None:
+            losses = 0.5 * (estimate - target).square()
+        else:
+            losses = F.huber_loss(estimate, target, reduction="none", delta=huber_delta)
+    else:
+        target = project(torch.addcmul(reward, discount, returns.support), following.softmax(dim=-1), returns.limit)
+        losses = -(target * estimate.log_softmax(dim=-1)).sum(dim=-1, keepdim=True)
+        errors = (losses.detach() + target.xlogy(target).sum(dim=-1, keepdim=True)).clamp(min=0)  # KL divergence
+    return (losses * batch.weight.view(-1, 1, 1)).mean(), errors.mean(dim=(1, 2))
+
+
+def project(values: Tensor, probs: Tensor, limit: float) -> Tensor:
+    """Shares each value's mass between the two nearest of Z even atoms on [-limit, limit]. [B, 1, Z], [B, K, Z]."""
+    last = probs.shape[-1] - 1
+    position = ((values + limit) * (last / (2 * limit))).clamp(0, last)
+    lower = position.floor().clamp(max=last - 1)
+    upper_mass = probs * (position - lower)
+    index = lower.long().expand_as(probs)
+    return torch.zeros_like(probs).scatter_add_(-1, index, probs - upper_mass).scatter_add_(-1, index + 1, upper_mass)
+
+
+def lowest(estimates: Tensor, returns: Returns) -> Tensor:
+    """The critic's estimate that has the lowest mean. [B, K, Z] -> [B, 1, Z]."""
+    if returns.atoms == 1 or estimates.shape[1] == 1:
+        return estimates.amin(dim=1, keepdim=True)
+    return estimates.take_along_dim(returns.mean(estimates).argmin(dim=1).view(-1, 1, 1), dim=1)

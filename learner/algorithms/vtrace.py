@@ -1,0 +1,56 @@
+"""V-trace actor-critic: recent windows, corrected with the log-probabilities that workers recorded."""
+
+import torch
+from torch import Tensor
+
+from rollcast.learner.algorithms.rule import Outcome
+from rollcast.learner.optimizer import Adam
+from rollcast.policies.distributions import Categorical
+from rollcast.policies.models import ActorCriticModel
+from rollcast.settings import Settings
+from rollcast.windows import Windows
+
+VALUE_COST = 0.5
+
+
+def vtrace(values: Tensor, ratio: Tensor, reward: Tensor, discount: Tensor) -> tuple[Tensor, Tensor]:
+    """Value targets and policy advantages, with ratios cut at 1. [B, T + 1], then three of [B, T] -> two of [B, T]."""
+    ratio = ratio.clamp(max=1)
+    deltas = ratio * (reward + discount * values[:, 1:] - values[:, :-1])
+    decays = ratio * discount
+    corrections = [torch.zeros_like(values[:, 0])]
+    for delta, decay in zip(deltas.unbind(1)[::-1], decays.unbind(1)[::-1], strict=True):
+        corrections.append(torch.addcmul(delta, decay, corrections[-1]))
+    targets = values + torch.stack(corrections[::-1], dim=1)
+    return targets[:, :-1], ratio * (reward + discount * targets[:, 1:] - values[:, :-1])
+
+
+class VTrace:
+    every_obs = True
+
+    def __init__(self, model: ActorCriticModel, settings: Settings) -> None:
+        self.model, self.settings = model, settings
+        self.windows_per_update = max(1, settings.batch_size // settings.n_step)
+        self.optimizer = Adam(model.parameters(), settings.learning_rate)
+
+    def prepare(self, windows: Windows) -> Windows:
+        return windows
+
+    def update(self, batch: Windows, index: int) -> Outcome:
+        count, length = batch.taken.shape
+        everywhere, flat_values, _ = self.model.heads(batch.obs.flatten(0, 1))
+        policy = Categorical(everywhere.log_probs.view(count, length + 1, -1)[:, :-1])
+        values, log_prob = flat_values.view(count, length + 1), policy.log_prob(batch.action)
+        with torch.no_grad():
+            next_taken = torch.cat([batch.taken[:, 1:], torch.zeros_like(batch.taken[:, :1])], dim=1)
+            ends = (batch.taken - next_taken) * batch.terminated.unsqueeze(1)
+            ratio = (log_prob - batch.log_prob).clamp(max=0).exp() * batch.taken
+            targets, advantages = vtrace(values, ratio, batch.reward, self.settings.gamma * (1 - ends))
+        share = batch.taken * batch.weight.unsqueeze(1) / batch.taken.sum().clamp(min=1)
+        errors = values[:, :-1] - targets
+        value_loss = 0.5 * (errors.square() * share).sum()
+        actor_loss = -(advantages * log_prob * share).sum()
+        entropy = (policy.entropy() * share).sum()
+        self.optimizer.minimize(actor_loss + VALUE_COST * value_loss - self.settings.entropy_cost * entropy)
+        metrics = {"loss": value_loss, "actor_loss": actor_loss, "entropy": entropy, "q": values[:, 0]}
+        return Outcome(errors[:, 0].detach().abs(), {name: value.detach() for name, value in metrics.items()})

@@ -1,0 +1,94 @@
+"""The update, from sampling to the new priorities. Its shapes are fixed, and it reads nothing back to the host."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+
+from rollcast.exploration.registry import Agent
+from rollcast.learner.algorithms.ddpg import DDPG
+from rollcast.learner.algorithms.dqn import DQN
+from rollcast.learner.algorithms.rule import Outcome, Rule
+from rollcast.learner.algorithms.sac import SAC
+from rollcast.learner.algorithms.vtrace import VTrace
+from rollcast.learner.graph import Graphed
+from rollcast.learner.replay import Replay
+from rollcast.settings import Settings
+from rollcast.windows import Windows
+
+RULES: dict[str, Callable[[Any, Settings], Rule]] = {"dqn": DQN, "ddpg": DDPG, "sac": SAC, "vtrace": VTrace}
+
+Step = Callable[[], Outcome]
+Record = TypeVar("Record", bound=tuple)
+
+
+class Engine:
+    """Runs updates in rounds, which share one draw from replay and, on CUDA, one launch."""
+
+    def __init__(self, settings: Settings, agent: Agent, replay: Replay, device: torch.device) -> None:
+        self.policy, self.replay, self.device = agent.policy, replay, device
+        self.rule = RULES[settings.rule](agent.policy.model, settings)
+        strategies = [agent.strategy, *agent.bonuses]
+        self.bonuses = [strategy for strategy in strategies if strategy.defines("exploration_bonus")]
+        self.trained = [(each, optimizer) for each in strategies if (optimizer := each.get_exploration_optimizer())]
+        self.every_obs = self.rule.every_obs or bool(self.bonuses or self.trained)
+        self.capture: Callable[[Step], Step] = Graphed if device.type == "cuda" and settings.cuda_graph else _eager
+        self.staged = replay.device != device
+        self._rounds: dict[int, Step] = {}
+
+    def run(self, updates: int) -> Outcome:
+        """One round. The metrics are its last update's."""
+        if updates not in self._rounds:
+            build = self._staged_round if self.staged else self._whole_round
+            self._rounds[updates] = build(updates)
+        return self._rounds[updates]()
+
+    def _whole_round(self, updates: int) -> Step:
+        return self.capture(partial(self._round, updates, partial(self._learn, updates=updates)))
+
+    def _staged_round(self, updates: int) -> Step:
+        """For a replay in host memory: windows are copied to fixed places on the GPU, and the graph starts there."""
+        places: list[torch.Tensor] = []
+        learn = self.capture(lambda: self._learn(Windows(*places), updates))
+
+        def stage(windows: Windows) -> Outcome:
+            if not places:
+                places.extend(torch.empty_like(field, device=self.device) for field in windows)
+            for place, field in zip(places, windows, strict=True):
+                place.copy_(field)
+            return learn()
+
+        return partial(self._round, updates, stage)
+
+    def _round(self, updates: int, learn: Callable[[Windows], Outcome]) -> Outcome:
+        rows, windows = self.replay.sample(updates * self.rule.windows_per_update, self.every_obs)
+        outcome = learn(windows)
+        self.replay.priorities.update(rows, outcome.errors.to(rows.device))
+        return outcome
+
+    def _learn(self, raw: Windows, updates: int) -> Outcome:
+        with torch.no_grad():
+            windows = raw._replace(obs=self.policy.normalizer(raw.obs), reward=raw.reward / self.policy.reward_scale)
+            for strategy in self.bonuses:
+                if (bonus := strategy.exploration_bonus(windows)) is not None:
+                    windows = windows._replace(reward=windows.reward + bonus * windows.taken)
+            batches = _split(self.rule.prepare(windows), updates)
+        outcomes = [self.rule.update(batch, index) for index, batch in enumerate(batches)]
+        metrics = outcomes[-1].metrics
+        for strategy, optimizer in self.trained:
+            for part in _split(windows, updates):
+                loss = strategy.exploration_loss(part)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+            metrics[f"{type(strategy).__name__.lower()}_loss"] = loss.detach()
+        return Outcome(torch.cat([outcome.errors for outcome in outcomes]), metrics)
+
+
+def _eager(step: Step) -> Step:
+    return step
+
+
+def _split(record: Record, parts: int) -> list[Record]:
+    return [type(record)(*fields) for fields in zip(*(field.chunk(parts) for field in record), strict=True)]

@@ -1,0 +1,39 @@
+"""Replays a function's GPU work as one CUDA graph."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import torch
+
+EAGER_CALLS = 3  # lazy set-up, such as cuBLAS handles and optimiser state, must be done before capture
+
+Result = TypeVar("Result")
+
+
+class Graphed(Generic[Result]):
+    """Each call does the function's work exactly once. It must have fixed shapes, and read nothing back.
+
+    The result's tensors are reused: each call overwrites the last one's.
+    """
+
+    def __init__(self, function: Callable[[], Result]) -> None:
+        self.function = function
+        self.calls = 0
+        self.stream = torch.cuda.Stream()
+        self.graph = torch.cuda.CUDAGraph()
+        self.result: Result
+
+    def __call__(self) -> Result:
+        self.calls += 1
+        if self.calls <= EAGER_CALLS:
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                self.result = self.function()
+        else:
+            if self.calls == EAGER_CALLS + 1:
+                with torch.cuda.graph(self.graph, stream=self.stream):  # records, and runs nothing
+                    self.result = self.function()
+            self.graph.replay()
+        # Pacing counts updates as done, so the host may not run ahead of the GPU.
+        torch.cuda.synchronize()
+        return self.result

@@ -1,0 +1,130 @@
+"""Runs a learner behind its gRPC service. One thread trains, and no other touches the learner or CUDA."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from rollcast.errors import BadData
+from rollcast.learner.broadcast import Broadcaster
+from rollcast.learner.learner import Learner, Snapshot
+from rollcast.learner.service import Arrived, Joined, Left, Link, Service
+from rollcast.plan import Plan
+from rollcast.protos.channel import Endpoint
+
+IDLE_SECONDS = 0.05  # how long the thread sleeps before it looks at the clock again
+
+Result = TypeVar("Result")
+
+
+class _Call(NamedTuple):
+    function: Callable[[], Any]
+    answer: Future[Any]
+
+
+class LearnerHost:
+    """Its methods can be called from any thread. If training fails, they raise what it raised."""
+
+    def __init__(self, plan: Plan, host: str = "127.0.0.1", threads: int = 1) -> None:
+        self._events: SimpleQueue[Joined | Arrived | Left | _Call] = SimpleQueue()
+        self._service = Service(plan.spaces, self._events, secrets.token_hex(32), host)
+        self._training = self._open = True
+        self._refused: set[Link] = set()
+        self._ended: Future[str] = Future()
+        self._thread = threading.Thread(target=self._run, args=(plan, threads), name="training", daemon=True)
+        self._thread.start()
+
+    def endpoint(self) -> Endpoint:
+        """Waits until the learner is built."""
+        return self._call(lambda: self._service.endpoint)
+
+    def wait(self) -> str:
+        """Waits for a limit to be reached, and names it."""
+        return self._ended.result()
+
+    def snapshot(self) -> Snapshot:
+        return self._call(lambda: self.learner.snapshot())
+
+    def metrics(self) -> dict[str, Any]:
+        return self._call(lambda: self.learner.metrics() | {"workers": len(self._broadcaster.versions)})
+
+    def halt(self) -> None:
+        """Stores and trains no more. Weights and metrics can still be read."""
+        self._call(lambda: self._end("halted"))
+
+    def close(self) -> None:
+        self._open = False
+        self._thread.join()
+        self._service.close()
+
+    def _call(self, function: Callable[[], Result]) -> Result:
+        call = _Call(function, Future())
+        self._events.put(call)
+        while True:
+            try:
+                return call.answer.result(IDLE_SECONDS)
+            except TimeoutError:
+                if not self._thread.is_alive():
+                    raise self._failure from None
+
+    def _run(self, plan: Plan, threads: int) -> None:
+        self._failure: BaseException = RuntimeError("The learner is closed.")
+        try:
+            torch.set_num_threads(threads)
+            self.learner = Learner(plan)
+            self._broadcaster = Broadcaster(self.learner)
+            while self._open:
+                self._turn()
+        except BaseException as error:
+            self._failure = error
+            if not self._ended.done():
+                self._ended.set_exception(error)
+
+    def _turn(self) -> None:
+        for _ in range(self._events.qsize()):  # only those here now, so that a flood cannot starve training
+            self._handle(self._events.get())
+        if self._training and (limit := self.learner.limit_reached()):
+            self._end(limit)
+        if self._training:
+            self._broadcaster.release()
+            if self.learner.train():
+                return
+        started = time.monotonic()
+        try:
+            event = self._events.get(timeout=IDLE_SECONDS)
+        except Empty:
+            event = None
+        self.learner.meter.learner_waited += time.monotonic() - started
+        if event:
+            self._handle(event)
+
+    def _handle(self, event: Joined | Arrived | Left | _Call) -> None:
+        match event:
+            case _Call(function, answer):
+                answer.set_result(function())
+            case Joined(link):
+                self._broadcaster.join(link)
+            case Left(link):
+                self._broadcaster.leave(link)
+                self._refused.discard(link)
+                self.learner.forget(link.worker)
+            case Arrived(link, trajectory) if self._training and not self.learner.has_all_steps:
+                if link in self._refused:
+                    return
+                try:
+                    self.learner.insert(link.worker, trajectory)
+                    self._broadcaster.due[link] += 1
+                except BadData as error:
+                    self._refused.add(link)
+                    link.send(error)
+
+    def _end(self, reason: str) -> None:
+        if self._training:
+            self._training = False
+            self.learner.halt()
+            self._ended.set_result(reason)

@@ -1,0 +1,133 @@
+"""The learner: stores trajectories, trains as far as pacing allows, and hands out weights. It has no threads."""
+
+import time
+from typing import Any, NamedTuple
+
+import torch
+
+from rollcast import seeds
+from rollcast.errors import RunFailed
+from rollcast.exploration.registry import build_agent
+from rollcast.learner.engine import Engine
+from rollcast.learner.meter import Meter
+from rollcast.learner.pacing import Pacer
+from rollcast.learner.replay import Replay, row_bytes
+from rollcast.learner.scales import Scales
+from rollcast.plan import Plan
+from rollcast.protos.channel import MAX_TRAJECTORY_BYTES
+from rollcast.trajectory import Trajectory, Weights
+
+ROUND_UPDATES = 8
+ROUND_INPUTS = 2**22  # numbers in the observations of one round's batches
+GPU_REPLAY_SHARE = 0.7  # of the free memory
+
+
+class Snapshot(NamedTuple):
+    weights: Weights
+    env_steps: int
+    updates: int
+
+
+class Learner:
+    def __init__(self, plan: Plan) -> None:
+        self.settings = settings = plan.settings
+        self.device = torch.device(settings.device)
+        torch.manual_seed(seeds.draw_seed(seeds.generator(settings.seed, "updates")))
+        self.agent = agent = build_agent(settings, plan.spaces, 0, seeds.generator(settings.seed, "updates", 1))
+        strategies = [agent.strategy, *agent.bonuses]
+        for module in (agent.policy, *strategies):
+            module.to(self.device).train()
+        self.replay = Replay(settings, plan.spaces, self._replay_device(row_bytes(plan.spaces)))
+        self.scales = Scales(agent.policy, max(strategy.hoped_return for strategy in strategies))
+        self.engine = Engine(settings, agent, self.replay, self.device)
+        self.meter = Meter()
+
+        # A delayed actor's whole cycle is the least that can run. Two sizes of round make two graphs on CUDA.
+        self.short_round = settings.actor_delay
+        fitting = ROUND_INPUTS // (settings.batch_size * int(torch.Size(plan.spaces.obs.input_shape).numel()))
+        self.long_round = self.short_round * max(1, min(ROUND_UPDATES, fitting) // self.short_round)
+        self.pacer = Pacer(settings.samples_per_insert, settings.batch_size * self.short_round, settings.warmup_steps)
+        # Every step may end an episode, and so bring a second observation.
+        self.max_trajectory_steps = min(settings.capacity_steps, MAX_TRAJECTORY_BYTES // row_bytes(plan.spaces)) // 4
+        self.updates = 0
+        self._first_step_at: float | None = None
+        self._halted_at: float | None = None
+        self._metrics: dict[str, torch.Tensor] = {}
+
+    @property
+    def env_steps(self) -> int:
+        return self.pacer.steps
+
+    @property
+    def train_seconds(self) -> float:
+        return 0.0 if self._first_step_at is None else (self._halted_at or time.monotonic()) - self._first_step_at
+
+    @property
+    def has_all_steps(self) -> bool:
+        return self.settings.steps is not None and self.env_steps >= self.settings.steps
+
+    def insert(self, worker: int, trajectory: Trajectory) -> None:
+        """Takes a worker's next trajectory, which has passed `check_trajectory`."""
+        self._first_step_at = self._first_step_at or time.monotonic()
+        self.replay.insert(worker, trajectory)
+        self.scales.observe(trajectory)
+        self.pacer.stored(trajectory.steps)
+        self.meter.observe(worker, trajectory, self.updates)
+
+    def forget(self, worker: int) -> None:
+        self.replay.close(worker)
+        self.meter.levels.pop(worker, None)
+
+    def train(self, only_owed: bool = False) -> bool:
+        """Runs one round of updates, unless pacing forbids it."""
+        cycles = self.pacer.batches_owed if only_owed else self.pacer.batches_allowed
+        if not cycles or not self.replay.ready:
+            return False
+        updates = self.long_round if cycles * self.short_round >= self.long_round else self.short_round
+        self._metrics = self.engine.run(updates).metrics
+        self.pacer.trained(updates // self.short_round)
+        self.updates += updates
+        return True
+
+    def wants_steps(self, trajectory_steps: int) -> bool:
+        return not self.has_all_steps and (not self.replay.ready or self.pacer.wants_steps(trajectory_steps))
+
+    def trajectory_steps(self, wanted: int = 0) -> int:
+        """The size for the next trajectory: the setting, or `wanted` if larger, as far as the limits allow."""
+        size = min(max(self.settings.trajectory_steps, wanted), self.max_trajectory_steps)
+        return max(1, size if self.settings.steps is None else min(size, self.settings.steps - self.env_steps))
+
+    def limit_reached(self) -> str | None:
+        """The name of the setting that ends the run now, if any."""
+        if self.has_all_steps and not (self.pacer.batches_owed and self.replay.ready):
+            return "steps"
+        if self.settings.max_seconds is not None and self.train_seconds >= self.settings.max_seconds:
+            return "max_seconds"
+        return None
+
+    def halt(self) -> None:
+        """Stops the clock."""
+        self._halted_at = self._halted_at or time.monotonic()
+
+    def snapshot(self) -> Snapshot:
+        policy = self.agent.policy
+        if not torch.nn.utils.get_total_norm(policy.parameters(), torch.inf).isfinite():
+            raise RunFailed(f"The weights are no longer finite after {self.updates} updates. Lower learning_rate.")
+        weights = Weights(policy.get_state(), self.agent.strategy.get_state(learned_only=True))
+        return Snapshot(weights, self.env_steps, self.updates)
+
+    def metrics(self) -> dict[str, Any]:
+        """The next row of metrics."""
+        row = self.meter.row(self.train_seconds, self.env_steps, self.updates, self.settings.batch_size)
+        row |= {name: value.mean().item() for name, value in self._metrics.items()}
+        row["reward_scale"] = self.agent.policy.reward_scale.item()
+        if "q" in row:
+            row["q_mean"] = row.pop("q") * row["reward_scale"]
+        return row
+
+    def _replay_device(self, row_size: int) -> torch.device:
+        if self.device.type == "cuda":
+            free, _ = torch.cuda.mem_get_info()
+            if row_size * self.settings.capacity_steps <= GPU_REPLAY_SHARE * free:
+                return self.device
+        return torch.device("cpu")

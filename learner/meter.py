@@ -1,0 +1,69 @@
+"""Gathers what happened between two rows of metrics."""
+
+import math
+from collections import deque
+from typing import Any
+
+from rollcast.trajectory import Trajectory
+
+RECENT_EPISODES = 100
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.episodes = 0
+        self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self.lengths: deque[int] = deque(maxlen=RECENT_EPISODES)
+        self.levels: dict[int, float] = {}  # by worker
+        self.lag = 0.0
+        self.learner_waited = self.workers_waited = 0.0
+        self._lags: list[int] = []
+        self._before = (0.0, 0, 0)  # seconds, env steps and updates at the last row
+
+    def observe(self, worker: int, trajectory: Trajectory, updates: int) -> None:
+        self.episodes += len(trajectory.episode_returns)
+        self.returns.extend(trajectory.episode_returns.tolist())
+        self.lengths.extend(trajectory.episode_lengths.tolist())
+        self.levels[worker] = trajectory.exploration_level
+        self.workers_waited += trajectory.waited_seconds
+        self._lags.append(updates - trajectory.weights_version)
+
+    def row(self, seconds: float, env_steps: int, updates: int, batch_size: int) -> dict[str, Any]:
+        """Rates are over the time since the last row."""
+        now = (seconds, env_steps, updates)
+        span, new_steps, new_updates = (value - before for value, before in zip(now, self._before, strict=True))
+        span = span or math.inf
+        learner_wait = min(1.0, self.learner_waited / span)
+        worker_wait = min(1.0, self.workers_waited / span / max(1, len(self.levels)))
+        self.lag = _mean(self._lags) if self._lags else self.lag
+        self._before, self._lags = now, []
+        self.learner_waited = self.workers_waited = 0.0
+        row = {
+            "env_steps": env_steps,
+            "updates": updates,
+            "train_seconds": seconds,
+            "episodes": self.episodes,
+            "steps_per_second": new_steps / span,
+            "updates_per_second": new_updates / span,
+            "weight_lag": self.lag,
+            "learner_wait": learner_wait,
+            "worker_wait": worker_wait,
+            "bottleneck": _bottleneck(learner_wait, worker_wait),
+            "exploration": {str(worker): level for worker, level in sorted(self.levels.items())},
+        }
+        if new_steps:
+            row["samples_per_insert"] = new_updates * batch_size / new_steps
+        if self.returns:
+            row |= {"episode_return": _mean(self.returns), "episode_length": _mean(self.lengths)}
+        return row
+
+
+def _mean(values: Any) -> float:
+    return sum(values) / len(values)
+
+
+def _bottleneck(learner_wait: float, worker_wait: float) -> str:
+    """The side that the other waits for. Inside the pacing band, neither waits."""
+    if max(learner_wait, worker_wait) < 0.1:
+        return "balanced"
+    return "workers" if learner_wait > worker_wait else "learner"

@@ -1,0 +1,74 @@
+"""Adam and target networks over flat buffers: one kernel for a step, however many layers there are."""
+
+import copy
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+MAX_GRADIENT_NORM = 10.0
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def _flatten(parameters: list[nn.Parameter]) -> Tensor:
+    """Moves the parameters into one buffer, which is returned."""
+    flat = nn.utils.parameters_to_vector(parameters).detach()
+    nn.utils.vector_to_parameters(flat, parameters)
+    return flat
+
+
+def _trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+    return [parameter for parameter in parameters if parameter.requires_grad]
+
+
+class Adam:
+    """Capturable, and quick to build: `torch.optim` would import the compiler, which takes seconds."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], learning_rate: float) -> None:
+        self.parameters = _trainable(parameters)
+        self.learning_rate = learning_rate
+        self.weights = _flatten(self.parameters)
+        self.momentum = torch.zeros_like(self.weights)
+        self.variance = torch.zeros_like(self.weights)
+        self.steps = torch.zeros((), device=self.weights.device)
+
+    def minimize(self, loss: Tensor) -> None:
+        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        gradient = torch.cat([part.reshape(-1) for part in gradients])
+        excess = (gradient.norm() / MAX_GRADIENT_NORM).clamp(min=1)
+        self.steps += 1
+        torch._fused_adam_(
+            [self.weights],
+            [gradient],
+            [self.momentum],
+            [self.variance],
+            [],
+            [self.steps],
+            lr=self.learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=excess,
+        )
+
+
+class Target(Generic[Module]):
+    """A slowly following copy of a module, all of whose trainable parameters are `optimizer`'s."""
+
+    def __init__(self, module: Module, optimizer: Adam, rate: float) -> None:
+        self.module = copy.deepcopy(module).eval()
+        self.weights = _flatten(_trainable(self.module.parameters()))
+        self.module.requires_grad_(False)
+        self.leader, self.rate = optimizer.weights, rate
+        stored = module.state_dict().keys()  # such as a user's batch norm statistics
+        self.buffers = [(self.module.get_buffer(name), own) for name, own in module.named_buffers() if name in stored]
+
+    def follow(self) -> None:
+        self.weights.lerp_(self.leader, self.rate)
+        for buffer, own in self.buffers:
+            buffer.copy_(own)

@@ -1,0 +1,40 @@
+"""Keeps the samples trained on for each step stored inside a band. It counts, and never reads a clock."""
+
+CARRY_BATCHES = 64  # how much unused allowance the learner can save up
+
+
+class Pacer:
+    """Each step stored adds `low` samples to what the learner owes, and `high` to what it is allowed.
+
+    Workers wait while more than `slack` is owed; the learner waits while less than a batch is allowed. What is owed
+    is always allowed, and the slack is at least a batch, so one side can always move.
+    """
+
+    def __init__(self, band: tuple[float, float], batch_size: int, warmup_steps: int) -> None:
+        self.low, self.high = band
+        self.batch_size, self.warmup_steps = batch_size, warmup_steps
+        self.steps = 0
+        self.owed = 0.0
+        self.allowed = 0.0
+
+    def stored(self, steps: int) -> None:
+        self.steps += steps
+        self.owed += self.low * steps
+        carried = min(self.allowed, self.owed + CARRY_BATCHES * self.batch_size)
+        self.allowed = carried + self.high * steps
+
+    def trained(self, batches: int) -> None:
+        self.owed = max(0.0, self.owed - batches * self.batch_size)
+        self.allowed -= batches * self.batch_size
+
+    @property
+    def batches_allowed(self) -> int:
+        return int(self.allowed // self.batch_size) if self.steps >= self.warmup_steps else 0
+
+    @property
+    def batches_owed(self) -> int:
+        return min(int(self.owed // self.batch_size), self.batches_allowed)
+
+    def wants_steps(self, trajectory_steps: int) -> bool:
+        """Whether workers may go on. The slack lets one trajectory be collected while another is trained on."""
+        return self.steps < self.warmup_steps or self.owed < self.low * trajectory_steps + self.batch_size

@@ -1,0 +1,54 @@
+"""Draws rows in proportion to their priority, with two searches in place of a tree walk."""
+
+import math
+
+import torch
+from torch import Tensor
+
+FLOOR = 1e-6  # added to every error, so that no row is starved for good
+
+
+class Priorities:
+    """The rows are cut into blocks of one length: a draw picks a block by its sum, then a row in it.
+
+    A row with priority 0 is not a step that can be trained on, and is never drawn.
+    """
+
+    def __init__(self, rows: int, alpha: float, beta: float, device: torch.device) -> None:
+        self.alpha, self.beta = alpha, beta
+        self.block_length = 32 if rows <= 2**21 else 128
+        self.blocks = torch.zeros(math.ceil(rows / self.block_length), self.block_length, device=device)
+        self.values = self.blocks.view(-1)  # already raised to alpha
+        self.sums = torch.zeros(len(self.blocks), dtype=torch.float64, device=device)
+        self.highest = torch.ones((), device=device)
+
+    def enter(self, rows: Tensor, live: Tensor) -> None:
+        """Gives the highest priority so far to the rows that are `live`, and 0 to the others."""
+        self.values.index_copy_(0, rows, live * self.highest)
+        self._refresh((rows // self.block_length).unique_consecutive())
+
+    def draw(self, count: int) -> tuple[Tensor, Tensor]:
+        """Rows and their importance weights, the largest of which is 1. [B], [B]."""
+        running = self.sums.cumsum(0)
+        target = torch.rand(count, dtype=torch.float64, device=running.device) * running[-1]
+        block = torch.searchsorted(running, target, right=True).clamp(max=len(running) - 1)
+        within = self.blocks.index_select(0, block).cumsum(1)
+        target = torch.rand(count, 1, device=running.device) * within[:, -1:]
+        offset = torch.searchsorted(within, target, right=True).squeeze(1).clamp(max=self.block_length - 1)
+        rows = block * self.block_length + offset
+        priority = self.values.index_select(0, rows)
+        # A GPU's parallel cumsum can leave a sliver of mass on a dead row; such a draw gets no weight.
+        weight = torch.where(priority > 0, priority.pow(-self.beta), 0)
+        return rows, weight / weight.max().clamp(min=1e-30)
+
+    def update(self, rows: Tensor, errors: Tensor) -> None:
+        if not self.alpha:
+            return
+        priority = (errors + FLOOR).pow(self.alpha) * (self.values.index_select(0, rows) > 0)
+        self.values.scatter_reduce_(0, rows, priority, "amax", include_self=False)  # a row may be drawn twice
+        self.highest.copy_(self.highest.maximum(priority.max()))
+        self._refresh(rows // self.block_length)
+
+    def _refresh(self, blocks: Tensor) -> None:
+        # Summed afresh, not adjusted by a difference, so that rounding never builds up.
+        self.sums.index_copy_(0, blocks, self.blocks.index_select(0, blocks).sum(1).double())

@@ -1,0 +1,40 @@
+"""How a worker reaches the learner, and the gRPC options of both ends."""
+
+from dataclasses import dataclass, field
+
+import grpc
+
+TOKEN_KEY = "rollcast-token"
+WORKER_KEY = "rollcast-worker"
+MAX_TRAJECTORY_BYTES = 256 * 2**20
+MAX_WEIGHTS_BYTES = 2**31 - 2**20  # protobuf stops at 2 GiB
+
+# Without ping_timeout_ms, a peer that has frozen or been cut off is kept for a minute.
+_KEEPALIVE = [
+    ("grpc.keepalive_time_ms", 5_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+SERVER_OPTIONS = [
+    *_KEEPALIVE,
+    ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.max_receive_message_length", MAX_TRAJECTORY_BYTES),
+    ("grpc.so_reuseport", 0),  # or two jobs could share a port without an error
+]
+_CLIENT_OPTIONS = [
+    *_KEEPALIVE,
+    ("grpc.max_receive_message_length", MAX_WEIGHTS_BYTES),
+    ("grpc.enable_http_proxy", 0),  # `http_proxy` would capture even loopback
+]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    address: str
+    token: str = field(repr=False)
+
+
+def open_channel(endpoint: Endpoint) -> grpc.Channel:
+    return grpc.insecure_channel(endpoint.address, options=_CLIENT_OPTIONS)

@@ -1,0 +1,70 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Array(_message.Message):
+    __slots__ = ("dtype", "shape", "data")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Trajectory(_message.Message):
+    __slots__ = ("sequence", "obs", "action", "log_prob", "reward", "terminated", "truncated", "valid", "final_obs", "episode_returns", "episode_lengths", "peak_return", "exploration_level", "weights_version", "waited_seconds")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    OBS_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    LOG_PROB_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    TERMINATED_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    VALID_FIELD_NUMBER: _ClassVar[int]
+    FINAL_OBS_FIELD_NUMBER: _ClassVar[int]
+    EPISODE_RETURNS_FIELD_NUMBER: _ClassVar[int]
+    EPISODE_LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    PEAK_RETURN_FIELD_NUMBER: _ClassVar[int]
+    EXPLORATION_LEVEL_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_VERSION_FIELD_NUMBER: _ClassVar[int]
+    WAITED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    obs: Array
+    action: Array
+    log_prob: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+    valid: Array
+    final_obs: Array
+    episode_returns: Array
+    episode_lengths: Array
+    peak_return: float
+    exploration_level: float
+    weights_version: int
+    waited_seconds: float
+    def __init__(self, sequence: _Optional[int] = ..., obs: _Optional[_Union[Array, _Mapping]] = ..., action: _Optional[_Union[Array, _Mapping]] = ..., log_prob: _Optional[_Union[Array, _Mapping]] = ..., reward: _Optional[_Union[Array, _Mapping]] = ..., terminated: _Optional[_Union[Array, _Mapping]] = ..., truncated: _Optional[_Union[Array, _Mapping]] = ..., valid: _Optional[_Union[Array, _Mapping]] = ..., final_obs: _Optional[_Union[Array, _Mapping]] = ..., episode_returns: _Optional[_Union[Array, _Mapping]] = ..., episode_lengths: _Optional[_Union[Array, _Mapping]] = ..., peak_return: _Optional[float] = ..., exploration_level: _Optional[float] = ..., weights_version: _Optional[int] = ..., waited_seconds: _Optional[float] = ...) -> None: ...
+
+class Control(_message.Message):
+    __slots__ = ("credits", "env_steps", "worker_index", "num_workers", "trajectory_steps", "trajectory_seconds", "weights_version", "weights")
+    CREDITS_FIELD_NUMBER: _ClassVar[int]
+    ENV_STEPS_FIELD_NUMBER: _ClassVar[int]
+    WORKER_INDEX_FIELD_NUMBER: _ClassVar[int]
+    NUM_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    TRAJECTORY_STEPS_FIELD_NUMBER: _ClassVar[int]
+    TRAJECTORY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_VERSION_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    credits: int
+    env_steps: int
+    worker_index: int
+    num_workers: int
+    trajectory_steps: int
+    trajectory_seconds: float
+    weights_version: int
+    weights: bytes
+    def __init__(self, credits: _Optional[int] = ..., env_steps: _Optional[int] = ..., worker_index: _Optional[int] = ..., num_workers: _Optional[int] = ..., trajectory_steps: _Optional[int] = ..., trajectory_seconds: _Optional[float] = ..., weights_version: _Optional[int] = ..., weights: _Optional[bytes] = ...) -> None: ...

@@ -1,0 +1,45 @@
+"""Distributed off-policy reinforcement learning.
+
+Names are imported on first use, so that loading a trained policy brings in neither Ray nor gRPC.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rollcast.errors import RollcastError, RunFailed, UsageError
+    from rollcast.exploration.strategy import Context, Exploration
+    from rollcast.job.policy_file import load_policy
+    from rollcast.job.run_folder import Run
+    from rollcast.job.training import train
+    from rollcast.policies.policy import Policy
+
+__all__ = [
+    "Context",
+    "Exploration",
+    "Policy",
+    "RollcastError",
+    "Run",
+    "RunFailed",
+    "UsageError",
+    "load_policy",
+    "train",
+]
+
+_HOMES = {
+    "Context": "exploration.strategy",
+    "Exploration": "exploration.strategy",
+    "Policy": "policies.policy",
+    "RollcastError": "errors",
+    "Run": "job.run_folder",
+    "RunFailed": "errors",
+    "UsageError": "errors",
+    "load_policy": "job.policy_file",
+    "train": "job.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rollcast' has no attribute {name!r}")
+    return getattr(import_module(f"rollcast.{_HOMES[name]}"), name)

@@ -1,0 +1,103 @@
+"""Shows a run as it goes: a live table on a terminal, and plain lines anywhere else."""
+
+import math
+import shlex
+from typing import Any, Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from rollcast.job.run_folder import Run
+from rollcast.plan import Plan
+from rollcast.references import describe
+
+LINE_SPACING = 0.05  # of the time so far: a night's log stays short
+MAX_LINE_SECONDS = 30.0
+
+_BOTTLENECKS = {
+    "workers": "the learner waits for steps; more workers would help",
+    "learner": "the workers wait for it; more of them would not help",
+    "balanced": "neither side waits",
+}
+_ENDINGS = {"solved": "Reached the target", "finished": "Reached the limit", "interrupted": "Interrupted"}
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.console = Console(markup=False, highlight=False, emoji=False)
+        self.live = Live(console=self.console, auto_refresh=False) if self.console.is_interactive else None
+        self.device = ""
+        self._line_at = -math.inf
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.live:
+            self.live.stop()
+
+    def on_start(self, plan: Plan, folder: str) -> None:
+        settings = plan.settings
+        self.device = settings.device
+        limits = [
+            f"a return of {settings.stop_return:g}" if settings.stop_return is not None else "",
+            f"{settings.steps:,} steps" if settings.steps else "",
+            f"{settings.max_seconds:g} s" if settings.max_seconds else "",
+        ]
+        fleet = {0: "in one process", 1: "with 1 worker", None: "with every free CPU"}.get(settings.workers)
+        self.on_notice(
+            f"Training {settings.algo} ({settings.to_plain()['exploration']}) on {describe(settings.env)} "
+            f"{fleet or f'with {settings.workers} workers'}, until {' or '.join(filter(None, limits))}."
+        )
+        self.on_notice(f"Run folder: {folder}")
+
+    def on_notice(self, text: str) -> None:
+        self.console.print(text, soft_wrap=True)
+
+    def on_metrics(self, row: dict[str, Any]) -> None:
+        figures, seconds = _figures(row) | {"device": self.device}, row["train_seconds"]
+        if self.live:
+            figures["bottleneck"] += f" ({_BOTTLENECKS[row['bottleneck']]})"
+            table = Table.grid(padding=(0, 2))
+            for name, text in figures.items():
+                table.add_row(Text(name, style="dim"), Text(text))
+            self.live.start()
+            self.live.update(table, refresh=True)
+        elif seconds - self._line_at >= min(LINE_SPACING * seconds, MAX_LINE_SECONDS):
+            self._line_at = seconds
+            self.on_notice(" | ".join(f"{name} {text}" for name, text in figures.items()))
+
+    def on_end(self, run: Run) -> None:
+        summary = run.summary
+        self.on_notice(
+            f"{_ENDINGS[summary['status']]} after {summary['env_steps']:,} steps and {summary['updates']:,} updates: "
+            f"{summary['train_seconds']:.1f} s of training, {summary['total_seconds']:.1f} s in all."
+        )
+        if summary["eval_return"] is None:
+            self.on_notice("No evaluation finished in time, so the best policy is the last one.")
+        else:
+            self.on_notice(f"Best policy: {summary['eval_return']:.6g} over {summary['eval_episodes']} episodes.")
+        if summary["eval_capped_episodes"]:
+            self.on_notice(f"{summary['eval_capped_episodes']} of those had not ended, and were cut at eval_max_steps.")
+        self.on_notice(f"Score it again with: rollcast evaluate {shlex.quote(str(run.path))}")
+
+
+def _figures(row: dict[str, Any]) -> dict[str, str]:
+    def show(name: str, form: str) -> str:
+        return format(row[name], form) if name in row else "-"
+
+    minutes, seconds = divmod(round(row["train_seconds"]), 60)
+    return {
+        "time": f"{minutes // 60}:{minutes % 60:02}:{seconds:02}",
+        "steps": show("env_steps", ","),
+        "return": show("episode_return", ".4g"),
+        "greedy return": show("eval_return", ".4g"),
+        "steps/s": show("steps_per_second", ",.0f"),
+        "updates/s": show("updates_per_second", ",.0f"),
+        "replay ratio": show("samples_per_insert", ".1f"),
+        "weight lag": show("weight_lag", ".0f"),
+        "workers": str(row.get("workers", 0)),
+        "bottleneck": row["bottleneck"],
+    }

@@ -1,0 +1,31 @@
+"""The exceptions that rollcast raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RollcastError(Exception):
+    """Base of all our errors."""
+
+
+class UsageError(RollcastError, ValueError):
+    """A mistake that the user can mend; the message says how. Exit status 2."""
+
+
+class RunFailed(RollcastError):
+    """A run that started could not go on. Exit status 1."""
+
+
+class BadData(RollcastError):
+    """A trajectory or a set of weights that is malformed or not finite."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """An error that offers the nearest known name, and all of them when they are few."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    message = f"Unknown {kind} {name!r}."
+    for nearest in get_close_matches(name.lower(), by_lower, n=1):
+        message += f" Did you mean {by_lower[nearest]!r}?"
+    if 0 < len(by_lower) <= 12:
+        message += f" Choose from: {', '.join(by_lower.values())}."
+    return UsageError(message)

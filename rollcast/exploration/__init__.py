@@ -1,0 +1,1 @@
+"""Exploration strategies, one to a file. `strategy.py` has the interface."""

@@ -1,0 +1,32 @@
+"""Epsilon-greedy."""
+
+import numpy as np
+
+from rollcast.errors import UsageError
+from rollcast.exploration.levels import Amount, Ladder, Leveled, Steps
+from rollcast.exploration.strategy import Choice, Context
+from rollcast.policies.distributions import Distribution
+
+
+class Epsilon(Leveled):
+    """Takes a uniformly random action with probability `level`, and otherwise the greedy one."""
+
+    action_kinds = ("Discrete",)
+    rules = ("dqn",)
+
+    def __init__(
+        self, context: Context, level: Ladder = (0.4, 0.02), start: Amount = 1.0, decay_steps: Steps = 0
+    ) -> None:
+        super().__init__(context, level, start, decay_steps)
+        if max(*self.ends, start) > 1:
+            raise UsageError("Epsilon is a probability: keep level and start at or below 1.")
+
+    def get_exploration_action(self, distribution: Distribution, timestep: int, explore: bool = True) -> Choice:
+        greedy = distribution.mode().numpy()
+        if not explore:
+            return greedy, None
+        epsilon, choices = self.levels(timestep), self.spaces.action.size
+        action = np.where(
+            self.rng.random(self.num_envs) < epsilon, self.rng.integers(choices, size=self.num_envs), greedy
+        )
+        return action, np.log(epsilon / choices + (action == greedy) * (1 - epsilon))

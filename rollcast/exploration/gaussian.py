@@ -1,0 +1,29 @@
+"""Gaussian noise on Box actions."""
+
+import numpy as np
+
+from rollcast.exploration.levels import Amount, Ladder, Leveled, Steps
+from rollcast.exploration.strategy import Choice, Context
+from rollcast.policies.distributions import Distribution
+
+SIGMAS = (0.6, 0.05)
+
+
+class Gaussian(Leveled):
+    """Adds noise to the greedy action. `level` is its standard deviation, in halves of the action's range."""
+
+    action_kinds = ("Box",)
+    rules = ("ddpg", "sac")
+
+    def __init__(self, context: Context, level: Ladder = SIGMAS, start: Amount = 1.0, decay_steps: Steps = 0) -> None:
+        super().__init__(context, level, start, decay_steps)
+
+    def unit_noise(self) -> np.ndarray:
+        """The next step's noise, of variance 1. [N, D]."""
+        return self.rng.standard_normal((self.num_envs, self.spaces.action.size))
+
+    def get_exploration_action(self, distribution: Distribution, timestep: int, explore: bool = True) -> Choice:
+        greedy = distribution.mode().numpy()
+        if not explore:
+            return greedy, None
+        return (greedy + self.levels(timestep)[:, None] * self.unit_noise()).clip(-1, 1), None

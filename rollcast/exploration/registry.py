@@ -1,0 +1,117 @@
+"""Finds strategies by name, checks that they suit a run, and builds them around a policy."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, NamedTuple, get_type_hints
+
+import numpy as np
+import torch
+from pydantic import ConfigDict, ValidationError, create_model
+
+from rollcast import seeds
+from rollcast.errors import UsageError, unknown_name
+from rollcast.exploration.epsilon import Epsilon
+from rollcast.exploration.gaussian import Gaussian
+from rollcast.exploration.ou import OrnsteinUhlenbeck
+from rollcast.exploration.stochastic import Stochastic
+from rollcast.exploration.strategy import Context, Exploration
+from rollcast.exploration.uniform import Uniform
+from rollcast.policies.build import build_policy
+from rollcast.policies.policy import Policy
+from rollcast.policies.spaces import Spaces
+from rollcast.references import Reference, describe, resolve
+from rollcast.settings import ALGOS, Settings, explain
+
+STRATEGIES: dict[str, type[Exploration]] = {
+    "epsilon": Epsilon,
+    "gaussian": Gaussian,
+    "ou": OrnsteinUhlenbeck,
+    "stochastic": Stochastic,
+    "random": Uniform,
+}
+
+
+class Agent(NamedTuple):
+    policy: Policy
+    strategy: Exploration  # the one that acts
+    bonuses: list[Exploration]  # a worker builds only those that adapt the model
+
+
+def build_agent(settings: Settings, spaces: Spaces, num_envs: int, rng: np.random.Generator) -> Agent:
+    """Every process of a run starts from the same weights. `num_envs` is 0 on the learner."""
+    policy, strategies = _build(settings, Context(spaces, num_envs, rng, settings.gamma))
+    return Agent(policy, strategies[0], strategies[1:])
+
+
+def build_adapted_policy(settings: Settings, spaces: Spaces) -> Policy:
+    """A greedy policy with the layers that its strategies gave it, to load weights into."""
+    return _build(settings, Context(spaces, 0, np.random.default_rng(0), settings.gamma))[0]
+
+
+def _build(settings: Settings, context: Context) -> tuple[Policy, list[Exploration]]:
+    kinds = [
+        kind
+        for kind in map(find_strategy, settings.exploration)
+        if kind.acts or kind.defines("adapt_model") or not context.num_envs
+    ]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seeds.draw_seed(seeds.generator(settings.seed, "weights")))
+        policy = build_policy(settings, context.spaces)
+        strategies = [kind(context, **arguments(kind, settings.exploration_args)) for kind in kinds]
+        for strategy in strategies:
+            strategy.attach(policy)
+    return policy.eval(), strategies
+
+
+def find_strategy(reference: Reference) -> type[Exploration]:
+    if isinstance(reference, str) and ":" not in reference and not reference.endswith(".py"):
+        if reference not in STRATEGIES:
+            raise unknown_name("exploration strategy", reference, STRATEGIES)
+        return STRATEGIES[reference]
+    kind = resolve(reference)
+    if not (isinstance(kind, type) and issubclass(kind, Exploration)):
+        raise UsageError(f"{describe(reference)} must be a subclass of rollcast.Exploration.")
+    if kind.acts and not kind.defines("get_exploration_action"):
+        raise UsageError(f"{describe(reference)} must define get_exploration_action, or set `acts = False`.")
+    return kind
+
+
+def suits(kind: type[Exploration], algo: str) -> bool:
+    return ALGOS[algo].rule in kind.rules and ALGOS[algo].actions in kind.action_kinds
+
+
+def settle_exploration(settings: Settings) -> dict[str, Any]:
+    """The two exploration settings in full: the strategy that acts comes first, and every argument is stated."""
+    for reference in settings.exploration:
+        if not suits(find_strategy(reference), settings.algo):
+            valid = ", ".join(name for name, kind in STRATEGIES.items() if suits(kind, settings.algo))
+            raise UsageError(f"The strategy {describe(reference)} does not suit {settings.algo}. These do: {valid}.")
+    acting = [reference for reference in settings.exploration if find_strategy(reference).acts]
+    if len(acting) > 1:
+        raise UsageError(f"Only one strategy can choose the actions: pick one of {', '.join(map(describe, acting))}.")
+    bonuses = [reference for reference in settings.exploration if reference not in acting]
+    references = [*(acting or [ALGOS[settings.algo].settings["exploration"]]), *bonuses]
+    args: dict[str, Any] = {}
+    for reference in references:
+        own = arguments(find_strategy(reference), settings.exploration_args)
+        if shared := own.keys() & args.keys():
+            raise UsageError(f"Two of the strategies take the argument {min(shared)!r}, so they cannot be combined.")
+        args |= own
+    for name in settings.exploration_args.keys() - args.keys():
+        raise unknown_name(f"argument for {'+'.join(map(describe, references))}:", name, args)
+    return {"exploration": tuple(references), "exploration_args": args}
+
+
+def arguments(kind: type[Exploration], given: Mapping[str, Any]) -> dict[str, Any]:
+    """All of a strategy's keyword arguments, checked against its constructor's annotations."""
+    hints = get_type_hints(kind.__init__, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (hints.get(name, Any), ... if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in list(inspect.signature(kind.__init__).parameters.items())[2:]
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+    model = create_model("Arguments", __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+    try:
+        return dict(model(**given))
+    except ValidationError as error:
+        raise explain(error, prefix="exploration_args.") from None

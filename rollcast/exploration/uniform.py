@@ -1,0 +1,16 @@
+"""Uniformly random actions."""
+
+from rollcast.exploration.strategy import Choice, Exploration
+from rollcast.policies.distributions import Distribution
+
+
+class Uniform(Exploration):
+    """Ignores the policy: a baseline, and a way to cover a small task evenly."""
+
+    rules = ("dqn", "ddpg", "sac", "vtrace")
+
+    def get_exploration_action(self, distribution: Distribution, timestep: int, explore: bool = True) -> Choice:
+        return self.spaces.action.uniform(self.rng, self.num_envs) if explore else (distribution.mode(), None)
+
+    def level(self, timestep: int) -> float:
+        return 1.0

@@ -1,0 +1,59 @@
+"""Starts a Ray of our own, which listens on loopback only and asks nothing of the outside."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from unittest import mock
+
+import psutil
+import ray
+from ray._private import node, ray_constants
+
+OBJECT_STORE_BYTES = 256 * 2**20  # only plans and weights for evaluation pass through it
+
+_ENVIRONMENT = {
+    ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # otherwise Ray listens on the routable address
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would copy the folder and rebuild the environment
+    "OMP_NUM_THREADS": "1",
+}
+
+
+@contextmanager
+def embedded_ray(actors: int) -> Iterator[None]:
+    """On leaving, every process that Ray started has ended."""
+    others = set(psutil.Process().children())
+    with ExitStack() as stack:
+        # Actors import the user's modules from wherever this process does.
+        search_path = os.pathsep.join(filter(None, sys.path))
+        stack.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT, PYTHONPATH=search_path))
+        # Ray has read these two at import.
+        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        # With the dashboard and usage statistics off, this process would still run, only to request cloud metadata
+        # addresses. Ray has no switch for it.
+        stack.enter_context(mock.patch.object(node.Node, "start_api_server"))
+        stack.callback(_shut_down, others)
+        ray.init(
+            address="local",
+            num_cpus=actors,
+            include_dashboard=False,
+            object_store_memory=OBJECT_STORE_BYTES,
+            logging_level=logging.ERROR,
+        )
+        yield
+
+
+def _shut_down(others: set[psutil.Process]) -> None:
+    """Ray leaves its actors to notice that it has gone, which one stuck in an env's step never does."""
+    ours = set(psutil.Process().children()) - others
+    for child in list(ours):
+        with suppress(psutil.NoSuchProcess):
+            ours.update(child.children(recursive=True) if child.name() == "raylet" else ())
+    ray.shutdown()
+    for process in ours:
+        with suppress(psutil.NoSuchProcess):
+            if process.ppid() != os.getpid():
+                process.kill()

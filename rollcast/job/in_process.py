@@ -1,0 +1,98 @@
+"""`workers=0`: rollout, learner and evaluation take turns in this process. Counts, not clocks, decide whose turn."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+import torch
+
+from rollcast.actors.evaluation import Evaluator
+from rollcast.actors.rollout import Rollout
+from rollcast.errors import BadData, RunFailed
+from rollcast.job.defaults import learner_threads
+from rollcast.job.interrupts import Interrupts
+from rollcast.job.recorder import Recorder
+from rollcast.learner.learner import Learner
+from rollcast.plan import Plan
+from rollcast.trajectory import Orders, check_trajectory
+
+EVALUATION_SPACING = 0.03  # of the steps so far, at least
+
+
+def run_in_process(plan: Plan, recorder: Recorder, interrupts: Interrupts) -> None:
+    with _own_torch_state(plan), closing(Rollout(plan, 0)) as rollout, closing(Evaluator(plan)) as evaluator:
+        loop = _Loop(plan, rollout, evaluator, recorder, interrupts)
+        try:
+            loop.train()
+        finally:
+            loop.learner.halt()
+            with suppress(RunFailed):  # weights that are not finite are not saved
+                recorder.save_last(loop.learner.snapshot())
+        loop.score_last()
+        recorder.write_row(loop.learner.metrics())
+
+
+class _Loop:
+    def __init__(
+        self, plan: Plan, rollout: Rollout, evaluator: Evaluator, recorder: Recorder, interrupts: Interrupts
+    ) -> None:
+        self.plan, self.rollout, self.evaluator = plan, rollout, evaluator
+        self.recorder, self.interrupts, self.judge = recorder, interrupts, recorder.judge
+        self.learner = Learner(plan)
+
+    def train(self) -> None:
+        """Keeps to the low end of `samples_per_insert`."""
+        learner, share, evaluate_at = self.learner, self.plan.settings.eval_share, 0.0
+        while not self.must_stop():
+            if learner.train(only_owed=True):
+                continue
+            if learner.updates and learner.env_steps >= evaluate_at:
+                spent = self.judge.score(learner.snapshot(), self.evaluator.play, self.must_stop)
+                gap = max(spent * (1 - share) / share, EVALUATION_SPACING * learner.env_steps)
+                evaluate_at = learner.env_steps + gap
+            else:
+                self._collect()
+
+    def score_last(self) -> None:
+        grace = self.judge.grace_seconds(self.learner.train_seconds) if self.plan.settings.max_seconds else math.inf
+        deadline = time.monotonic() + grace
+        if not self.judge.solved:
+            self.judge.score(
+                self.learner.snapshot(),
+                self.evaluator.play,
+                lambda: self.interrupts.requested() or time.monotonic() > deadline,
+            )
+
+    def must_stop(self) -> bool:
+        """Asked at every step, so it also keeps the metrics coming."""
+        self.recorder.tick(self.learner.metrics, self.learner.snapshot)
+        return self.interrupts.requested() or self.judge.solved or self.learner.limit_reached() is not None
+
+    def _collect(self) -> None:
+        learner = self.learner
+        orders = Orders(
+            env_steps=learner.env_steps,
+            # A short first trajectory starts the clock of `max_seconds`, however slow the env.
+            trajectory_steps=learner.trajectory_steps() if learner.env_steps else 1,
+            weights_version=learner.updates,
+            weights=learner.snapshot().weights,
+        )
+        trajectory = self.rollout.collect(orders, self.must_stop)
+        try:
+            check_trajectory(trajectory, self.plan.spaces, learner.env_steps)
+        except BadData as error:
+            raise RunFailed(f"Worker 0's data was refused: {error}.") from None
+        learner.insert(0, trajectory)
+
+
+@contextmanager
+def _own_torch_state(plan: Plan) -> Iterator[None]:
+    """Leaves the caller's random state and thread count as they were."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(learner_threads(plan))
+    try:
+        with torch.random.fork_rng(devices=[0] if plan.settings.device == "cuda" else []), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,81 @@
+"""Scores snapshots, keeps the best, and decides when `stop_return` has truly been reached."""
+
+import math
+import statistics
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rollcast.actors.evaluation import Wave
+from rollcast.job.run_folder import RunFolder
+from rollcast.learner.learner import Snapshot
+from rollcast.policies.state import State
+
+CONFIRMING_ROUNDS = 5  # of `eval_episodes` each, at most
+MARGIN = 2.0  # standard errors by which fresh episodes must clear the target
+MIN_GRACE_SECONDS = 10.0
+
+Play = Callable[[State, int, Callable[[], bool]], Wave]
+
+
+class Score(NamedTuple):
+    mean: float
+    episodes: int
+    capped: int
+    env_steps: int  # that the policy was trained on
+
+
+class Judge:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.settings = folder, folder.plan.settings
+        self.latest: Score | None = None
+        self.best: Score | None = None
+        self.solved = False
+        self._scored_updates = -1
+
+    def grace_seconds(self, train_seconds: float) -> float:
+        """How long evaluation may go on after training has ended."""
+        return max(MIN_GRACE_SECONDS, self.settings.eval_share * train_seconds)
+
+    def score(self, snapshot: Snapshot, play: Play, abandon: Callable[[], bool]) -> int:
+        """Returns the env steps that it took. Weights that have been scored are not scored again."""
+        if snapshot.updates == self._scored_updates or abandon():
+            return 0
+        state, size, target = snapshot.weights.policy, self.settings.eval_episodes, self.settings.stop_return
+        waves: list[Wave] = []
+        returns: list[float] = []
+
+        def play_round() -> bool:
+            goal = len(returns) + size
+            while len(returns) < goal and not (waves and abandon()):
+                waves.append(play(state, goal - len(returns), abandon))
+                returns.extend(waves[-1].returns)
+            return len(returns) == goal
+
+        if play_round():
+            self._scored_updates = snapshot.updates
+            verdict = None if target is not None and statistics.fmean(returns) >= target else False
+            # The first round was picked for being high, so only fresh ones count towards the verdict.
+            while target is not None and verdict is None and len(returns) <= CONFIRMING_ROUNDS * size and play_round():
+                verdict = _verdict(returns[size:], target)
+            self.solved = bool(verdict)
+        if returns:
+            capped = sum(wave.capped for wave in waves)
+            self._record(Score(statistics.fmean(returns), len(returns), capped, snapshot.env_steps), state)
+        return sum(wave.steps for wave in waves)
+
+    def _record(self, score: Score, state: State) -> None:
+        def rank(each: Score) -> tuple[int, float]:
+            return min(each.episodes, self.settings.eval_episodes), each.mean  # a cut-off score is a last resort
+
+        if self.solved or self.best is None or rank(score) >= rank(self.best):
+            self.folder.save_policy("best", state)
+            self.best = score
+        self.latest = score
+
+
+def _verdict(returns: list[float], target: float) -> bool | None:
+    """None while the episodes leave it open."""
+    if len(returns) < 2:
+        return None
+    mean, error = statistics.mean(returns), statistics.stdev(returns) / math.sqrt(len(returns))
+    return True if mean - MARGIN * error >= target else False if mean < target else None

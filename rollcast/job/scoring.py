@@ -1,0 +1,48 @@
+"""Scores a saved policy afresh."""
+
+import secrets
+import statistics
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rollcast import seeds
+from rollcast.actors.envs import find_env, make_envs
+from rollcast.actors.evaluation import play_wave
+from rollcast.config_file import read_config
+from rollcast.errors import UsageError
+from rollcast.job.policy_file import load_policy
+from rollcast.job.run_folder import CONFIG
+from rollcast.policies.spaces import Spaces
+
+
+def evaluate_run(
+    run: Path, episodes: int, which: str = "best", seed: int | None = None, env: str | None = None
+) -> dict[str, Any]:
+    """Imports the env, and any other code, that the run names. `env` stands in for an env that has moved."""
+    policy = load_policy(run, which, import_code=True)
+    config = read_config(run / CONFIG)
+    rng = seeds.generator(secrets.randbits(64) if seed is None else seed, "evaluation", 2)
+    count = min(episodes, config["envs_per_worker"])
+    returns: list[float] = []
+    steps = capped = 0
+    torch.set_num_threads(1)
+    with closing(make_envs(find_env(env or config["env"]), config["env_kwargs"], count)) as envs:
+        if envs.spaces != Spaces(policy.obs_spec, policy.action_spec):
+            raise UsageError(f"The spaces of {env or config['env']} are not those that this policy was trained on.")
+        while len(returns) < episodes:
+            wave = play_wave(policy, envs, episodes - len(returns), config["eval_max_steps"], rng)
+            returns += wave.returns
+            steps, capped = steps + wave.steps, capped + wave.capped
+    return {
+        "episodes": episodes,
+        "mean_return": statistics.fmean(returns),
+        "std_return": statistics.pstdev(returns),
+        "min_return": min(returns),
+        "max_return": max(returns),
+        "mean_length": steps / episodes,
+        "capped_episodes": capped,
+        "returns": returns,
+    }

@@ -1,0 +1,1 @@
+"""Spaces, networks, distributions, models, and the policies that hold them."""

@@ -1,0 +1,140 @@
+"""Models map normalised observations to a distribution over actions, and to values in scaled returns."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.policies.distributions import BestAction, Categorical, Distribution, Point, SquashedGaussian
+from rollcast.policies.networks import Network
+from rollcast.policies.spaces import Spaces
+from rollcast.settings import Settings
+
+PEAK_RETURN = 10.0  # rewards are scaled so that the largest return seen has this size
+LOG_STD_RANGE = (-5.0, 1.0)
+
+
+class Returns(nn.Module):
+    """How a critic writes a return in its last dimension, Z: as one number, or as logits over fixed atoms."""
+
+    support: Tensor
+
+    def __init__(self, atoms: int) -> None:
+        super().__init__()
+        self.atoms = atoms
+        self.limit = 1.25 * PEAK_RETURN  # room for a policy that is better than any seen
+        self.register_buffer("support", torch.linspace(-self.limit, self.limit, atoms), persistent=False)
+
+    def mean(self, estimate: Tensor) -> Tensor:
+        """[..., Z] -> [...]."""
+        return estimate.squeeze(-1) if self.atoms == 1 else estimate.softmax(dim=-1) @ self.support
+
+
+class Model(nn.Module, ABC):
+    network: Network  # the one that acts; strategies may swap its layers
+
+    def __init__(self, settings: Settings, spaces: Spaces, outputs: int) -> None:
+        super().__init__()
+        self.input_spec, self.action_spec = spaces
+        self.network = Network(settings, spaces.obs.input_shape, outputs)
+
+    def initial_state(self, batch_size: int) -> Tensor | None:
+        """The recurrent state at an episode's start, [B, ...]; None for a model that has none."""
+        return self.network.initial_state(batch_size)
+
+    @abstractmethod
+    def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Distribution, Tensor | None]:
+        """The distribution over actions, and the next state."""
+
+    @abstractmethod
+    def value(self, inputs: Tensor, state: Tensor | None = None) -> Tensor:
+        """The expected return. [B]."""
+
+
+class QModel(Model):
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        columns = spaces.action.size + settings.dueling
+        super().__init__(settings, spaces, columns * settings.atoms)
+        self.columns, self.dueling = columns, settings.dueling
+        self.returns = Returns(settings.atoms)
+
+    def q(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """[B, K, A, Z]: for each member of the ensemble (K is 1 without one) and each action, a return."""
+        outputs, state = self.network(inputs, state)
+        q = outputs.view(outputs.shape[0], -1, self.columns, self.returns.atoms)
+        if self.dueling:
+            value, advantage = q.split([1, self.columns - 1], dim=2)
+            q = advantage + (value - advantage.mean(dim=2, keepdim=True))
+        return q, state
+
+    def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[BestAction, Tensor | None]:
+        q, state = self.q(inputs, state)
+        return BestAction(self.returns.mean(q)), state
+
+    def value(self, inputs: Tensor, state: Tensor | None = None) -> Tensor:
+        return self(inputs, state)[0].values.amax(dim=1)
+
+
+class Critics(nn.Module):
+    """Independent estimates of a Box action's return."""
+
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        super().__init__()
+        self.returns = Returns(settings.atoms)
+        self.members = nn.ModuleList(
+            Network(settings, spaces.obs.input_shape, settings.atoms, spaces.action.size)
+            for _ in range(settings.critics)
+        )
+
+    def forward(self, inputs: Tensor, action: Tensor, count: int | None = None) -> Tensor:
+        """[B, K, Z], from the first `count` critics or all."""
+        return torch.stack([member(inputs, action=action)[0] for member in list(self.members)[:count]], dim=1)
+
+
+class ContinuousModel(Model):
+    """An actor for Box actions, with critics that share nothing with it."""
+
+    def __init__(self, settings: Settings, spaces: Spaces, outputs: int) -> None:
+        super().__init__(settings, spaces, outputs)
+        self.critics = Critics(settings, spaces)
+
+    def value(self, inputs: Tensor, state: Tensor | None = None) -> Tensor:
+        return self.critics.returns.mean(self.critics(inputs, self(inputs, state)[0].mode())).mean(dim=1)
+
+
+class DeterministicModel(ContinuousModel):
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        super().__init__(settings, spaces, spaces.action.size)
+
+    def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Point, Tensor | None]:
+        outputs, state = self.network(inputs, state)
+        return Point(outputs.tanh()), state
+
+
+class GaussianModel(ContinuousModel):
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        super().__init__(settings, spaces, 2 * spaces.action.size)
+
+    def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[SquashedGaussian, Tensor | None]:
+        outputs, state = self.network(inputs, state)
+        mean, spread = outputs.chunk(2, dim=1)
+        low, high = LOG_STD_RANGE
+        return SquashedGaussian(mean, low + (high - low) * (spread + 1).sigmoid()), state
+
+
+class ActorCriticModel(Model):
+    """One trunk under a softmax head and a value head."""
+
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        super().__init__(settings, spaces, spaces.action.size + 1)
+
+    def heads(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Categorical, Tensor, Tensor | None]:
+        outputs, state = self.network(inputs, state)
+        return Categorical(outputs[:, 1:]), outputs[:, 0], state
+
+    def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Categorical, Tensor | None]:
+        distribution, _, state = self.heads(inputs, state)
+        return distribution, state
+
+    def value(self, inputs: Tensor, state: Tensor | None = None) -> Tensor:
+        return self.heads(inputs, state)[1]

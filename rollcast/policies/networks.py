@@ -1,0 +1,64 @@
+"""The one network that every model is made of: an encoder, a trunk of dense layers, and a head."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.errors import UsageError
+from rollcast.references import resolve
+from rollcast.settings import Settings
+
+
+class Network(nn.Module):
+    """A user's encoder is built as `Encoder(input_shape)` and maps [B, *input_shape] to [B, F].
+
+    One with an `initial_state(batch_size)` method is recurrent: it maps `(input, state)` to `(features, state)`.
+    """
+
+    def __init__(self, settings: Settings, input_shape: tuple[int, ...], outputs: int, action_size: int = 0) -> None:
+        super().__init__()
+        self.input_shape = input_shape
+        self.encoder = resolve(settings.encoder)(input_shape) if settings.encoder else None
+        width = self._measure_encoder() + action_size
+        layers: list[nn.Module] = []
+        for size in settings.hidden_sizes:
+            layers += [nn.Linear(width, size), *([nn.LayerNorm(size)] if settings.layer_norm else []), nn.ReLU()]
+            width = size
+        self.trunk = nn.Sequential(*layers)
+        self.head = nn.Linear(width, outputs)
+        with torch.no_grad():  # start near zero: no action is preferred, and no tanh is saturated
+            self.head.weight.mul_(0.1)
+            self.head.bias.zero_()
+
+    def initial_state(self, batch_size: int) -> Tensor | None:
+        make = getattr(self.encoder, "initial_state", None)
+        return make(batch_size) if make else None
+
+    def forward(
+        self, inputs: Tensor, state: Tensor | None = None, action: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """[B, *input_shape] -> [B, outputs], and the next state."""
+        features, state = self._encode(inputs, state)
+        if action is not None:
+            features = torch.cat([features, action], dim=1)
+        return self.head(self.trunk(features)), state
+
+    def _encode(self, inputs: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        if self.encoder is None:
+            return inputs.reshape(inputs.shape[0], -1), None
+        state = self.initial_state(len(inputs)) if state is None else state
+        return (self.encoder(inputs), None) if state is None else self.encoder(inputs, state)
+
+    def _measure_encoder(self) -> int:
+        if self.encoder is None:
+            return math.prod(self.input_shape)
+        if not isinstance(self.encoder, nn.Module):
+            raise UsageError(f"The encoder must be a torch.nn.Module, not {type(self.encoder).__name__}.")
+        self.encoder.eval()
+        with torch.no_grad():
+            features, _ = self._encode(torch.zeros(2, *self.input_shape), None)
+        self.encoder.train()
+        if features.ndim != 2:
+            raise UsageError(f"The encoder must return [batch, features], not {list(features.shape)}: flatten it.")
+        return features.shape[1]

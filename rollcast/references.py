@@ -1,0 +1,97 @@
+"""Finds a user's class or function by `path/to/file.py:Name` or `module:Name`, and names one in return."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from zlib import crc32
+
+from rollcast.errors import UsageError, unknown_name
+
+Reference = str | Callable[..., Any]
+
+# Objects passed from Python, by the name they were stored under. A class local to a function has no other address.
+_named: dict[str, Callable[..., Any]] = {}
+
+
+def resolve(reference: Reference) -> Any:
+    """The object itself, importing its file or module if need be."""
+    if not isinstance(reference, str):
+        return reference
+    if reference in _named:
+        return _named[reference]
+    source, _, name = reference.rpartition(":")
+    if not source:
+        raise UsageError(f"{reference!r} does not name a class or function. Write it as path/to/file.py:Name.")
+    module = import_source(source)
+    if not hasattr(module, name):
+        public = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise unknown_name(f"name in {source}:", name, public)
+    return getattr(module, name)
+
+
+def is_loaded(reference: str) -> bool:
+    """Whether `resolve` would find it without running any code."""
+    source = reference.rpartition(":")[0]
+    return reference in _named or source in sys.modules or _module_of(Path(source).resolve()) is not None
+
+
+def describe(reference: Reference) -> str:
+    """A name to store, which does not depend on the working folder."""
+    if isinstance(reference, str):
+        source, colon, name = reference.rpartition(":")
+        return f"{Path(source).expanduser().resolve()}{colon}{name}" if source.endswith(".py") else reference
+    module = sys.modules.get(getattr(reference, "__module__", ""))
+    file = getattr(module, "__file__", None)
+    source = str(Path(file).resolve()) if file and not getattr(module, "__package__", "") else reference.__module__
+    name = f"{source}:{getattr(reference, '__qualname__', type(reference).__name__)}"
+    _named[name] = reference
+    return name
+
+
+def import_source(source: str) -> ModuleType:
+    """Imports a `.py` file, or a module that is installed or in the working folder."""
+    try:
+        if source.endswith(".py"):
+            return _import_file(Path(source).expanduser().resolve())
+        _add_to_path(Path.cwd())
+        return importlib.import_module(source)
+    except ImportError as error:
+        raise UsageError(f"Could not import {source}: {error}.") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise unknown_name("file", str(path), map(str, path.parent.glob("*.py")))
+    if module := _module_of(path):
+        return module
+    _add_to_path(path.parent)  # for its sibling modules
+    found = importlib.util.find_spec(path.stem) if path.stem.isidentifier() and path.stem not in sys.modules else None
+    if found and found.origin and Path(found.origin) == path:
+        return importlib.import_module(path.stem)
+    # Another module owns the file's name.
+    spec = importlib.util.spec_from_file_location(f"_user_{crc32(bytes(path)):x}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[spec.name]
+        raise
+    return module
+
+
+def _module_of(path: Path) -> ModuleType | None:
+    for name in (path.stem, f"_user_{crc32(bytes(path)):x}", "__main__"):
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and Path(file).resolve() == path:
+            return sys.modules[name]
+    return None
+
+
+def _add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # last, so that a user's `random.py` shadows nothing

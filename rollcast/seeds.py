@@ -1,0 +1,18 @@
+"""Independent random streams from a run's one seed."""
+
+from typing import Literal
+from zlib import crc32
+
+import numpy as np
+
+Purpose = Literal["weights", "updates", "envs", "exploration", "warmup", "evaluation"]
+
+
+def generator(seed: int, purpose: Purpose, serial: int = 0) -> np.random.Generator:
+    """`serial` numbers every worker that a run starts, so a replacement never repeats the one before it."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(crc32(purpose.encode()), serial)))
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    """A seed that any simulator takes: a Python int that stays under 2**31 when a vector env adds to it."""
+    return int(rng.integers(2**31 - 2**20))

@@ -1,0 +1,200 @@
+"""Every setting, defined once. Defaults marked "Derived" are chosen in `job/defaults.py`."""
+
+import re
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from rollcast.config_file import merge, read_config
+from rollcast.errors import UsageError, unknown_name
+from rollcast.references import Reference, describe
+
+
+class Algo(NamedTuple):
+    """An algorithm is a learning rule with a named set of settings."""
+
+    rule: Literal["dqn", "ddpg", "sac", "vtrace"]
+    actions: Literal["Discrete", "Box"]
+    settings: dict[str, Any]
+
+
+_DQN: dict[str, Any] = {"exploration": "epsilon"}
+_DDPG: dict[str, Any] = {"exploration": "gaussian", "n_step": 3, "samples_per_insert": (32, 256)}
+ALGOS = {
+    "dqn": Algo("dqn", "Discrete", _DQN),
+    "rainbow": Algo("dqn", "Discrete", _DQN | {"exploration": "noisy", "atoms": 51, "priority_alpha": 0.5}),
+    "ddpg": Algo("ddpg", "Box", _DDPG),
+    "td3": Algo("ddpg", "Box", _DDPG | {"critics": 2, "target_noise": 0.2, "actor_delay": 2}),
+    "d4pg": Algo("ddpg", "Box", _DDPG | {"atoms": 51, "n_step": 5, "priority_alpha": 0.5}),
+    "sac": Algo("sac", "Box", _DDPG | {"exploration": "stochastic", "critics": 2}),
+    "vtrace": Algo(
+        "vtrace",
+        "Discrete",
+        {"exploration": "stochastic", "n_step": 16, "samples_per_insert": (2, 8), "capacity_steps": 8192},
+    ),
+}
+
+
+def _pair(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+def _several(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _strategies(value: Any) -> Any:
+    """`noisy+rnd` -> two names. A plus sign inside a path stays."""
+    if isinstance(value, str):
+        return re.findall(r"\s*([\w-]+|.+?:\w+|.+?)\s*(?:\+|$)", value)
+    return _several(value)
+
+
+Count = Annotated[int, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Band = Annotated[tuple[Positive, Positive], BeforeValidator(_pair)]
+
+
+def _setting(default: Any, description: str, rules: tuple[str, ...] = ()) -> Any:
+    return Field(default, description=description, json_schema_extra={"rules": list(rules)})
+
+
+_CRITICS = ("dqn", "ddpg", "sac")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    # What to train
+    env: Reference = Field(description="A Gymnasium id, `module:EnvId`, or `path/to/file.py:Name`.")
+    env_kwargs: dict[str, Any] = _setting({}, "Keyword arguments for the env.")
+    algo: str = _setting("dqn", "Derived: `dqn` for Discrete actions, `ddpg` for Box.")
+    exploration: Annotated[tuple[Reference, ...], BeforeValidator(_strategies)] = _setting(
+        (), "A strategy's name or `file.py:Class`; `+` adds a curiosity bonus. Derived from the algorithm."
+    )
+    exploration_args: dict[str, Any] = _setting({}, "Arguments for the strategies.")
+    seed: Annotated[int, Field(ge=0)] = _setting(0, "Derived: drawn at random, and recorded.")
+
+    # When to stop
+    steps: Count | None = _setting(None, "Stop once this many env steps are stored.")
+    stop_return: float | None = _setting(None, "Stop once the greedy policy's mean return is confirmed this high.")
+    max_seconds: Positive | None = _setting(None, "Stop after this much training time.")
+
+    # Where to run
+    workers: Annotated[int, Field(ge=0)] | None = _setting(
+        None, "Ray workers; 0 runs all in this process. Derived from the step cost and the cores."
+    )
+    envs_per_worker: Count = _setting(32, "Envs that a worker steps as a batch. Derived from the step cost.")
+    device: Literal["auto", "cpu", "cuda"] = _setting(
+        "auto", "The learner's device; `auto` takes a GPU if there is one."
+    )
+    cuda_graph: bool = _setting(True, "On CUDA, replay the update as one graph.")
+
+    # Model
+    encoder: Reference | None = _setting(None, "Your own torch module, `file.py:Class`, ahead of the dense layers.")
+    hidden_sizes: Annotated[tuple[Count, ...], BeforeValidator(_several)] = _setting(
+        (128, 128), "Widths of the dense layers. Derived from the spaces."
+    )
+    layer_norm: bool = _setting(True, "Normalise each hidden layer.")
+    dueling: bool = _setting(True, "Split Q into a state value and advantages.", ("dqn",))
+    atoms: Count = _setting(1, "Above 1, learn a distribution of returns on this many points.", _CRITICS)
+    critics: Count = _setting(1, "Critics; targets use the lowest.", ("ddpg", "sac"))
+    smoothing_coefficient: Annotated[float, Field(ge=0, lt=1)] = _setting(
+        0.0, "Correlation of the policy's latent noise from one step to the next.", ("sac",)
+    )
+
+    # Update
+    gamma: Fraction = _setting(0.99, "The discount. Derived from the env's time limit.")
+    n_step: Annotated[int, Field(gt=0, le=256)] = _setting(5, "Steps of real reward before bootstrapping.")
+    batch_size: Count = _setting(256, "Samples in one update.")
+    learning_rate: Positive = _setting(1e-3, "Adam's step size.")
+    target_update_rate: Annotated[float, Field(gt=0, le=1)] = _setting(
+        0.05, "How far target networks move towards the trained ones in an update.", _CRITICS
+    )
+    double_q: bool = _setting(True, "The trained network picks the next action, and the target scores it.", ("dqn",))
+    huber_delta: Positive | None = _setting(
+        1.0, "Errors beyond this, in scaled returns, count linearly; `null` squares them all.", _CRITICS
+    )
+    target_noise: Fraction = _setting(0.0, "Noise on the target's action, in half-ranges.", ("ddpg",))
+    actor_delay: Count = _setting(1, "Critic updates for each update of the actor.", ("ddpg", "sac"))
+    entropy_cost: Fraction = _setting(0.01, "Weight of the policy's entropy.", ("vtrace",))
+
+    # Replay and pacing
+    capacity_steps: Count = _setting(1_000_000, "Rows of replay. Derived: fewer if they would take over 4 GB.")
+    warmup_steps: Count = _setting(1000, "Steps of random actions before learning starts.")
+    priority_alpha: Fraction = _setting(0.0, "How much errors steer sampling; 0 is uniform.", _CRITICS)
+    priority_beta: Fraction = _setting(0.5, "How much of that bias importance weights undo.", _CRITICS)
+    samples_per_insert: Band = _setting(
+        (8, 64), "Samples trained on for each step stored, as `[low, high]` or one number."
+    )
+    trajectory_steps: Count = _setting(512, "Steps in a worker's message. It grows if the fleet sends too many.")
+
+    # Evaluation
+    eval_episodes: Count = _setting(20, "Greedy episodes in one evaluation.")
+    eval_share: Annotated[float, Field(gt=0, le=1)] = _setting(
+        0.4, "The most of the time (with `workers` 0, of the env steps) that goes on evaluation."
+    )
+    eval_max_steps: Count = _setting(10_000, "Cut an evaluation episode here. Derived: the env's time limit if any.")
+
+    @field_validator("algo")
+    @classmethod
+    def _known_algo(cls, name: str) -> str:
+        if name not in ALGOS:
+            raise unknown_name("algorithm", name, ALGOS)
+        return name
+
+    @model_validator(mode="after")
+    def _ordered_band(self) -> Self:
+        if self.samples_per_insert[0] > self.samples_per_insert[1]:
+            raise UsageError("samples_per_insert is [low, high]: put the lower number first.")
+        return self
+
+    @property
+    def rule(self) -> str:
+        return ALGOS[self.algo].rule
+
+    def reads(self, name: str) -> bool:
+        """Whether this run's algorithm has any use for a setting."""
+        extra: Any = type(self).model_fields[name].json_schema_extra
+        return not extra or not extra["rules"] or self.rule in extra["rules"]
+
+    def to_plain(self) -> dict[str, Any]:
+        """The settings that apply, as data to store."""
+        values = {name: value for name, value in self if self.reads(name)}
+        values["env"] = describe(self.env)
+        values["encoder"] = self.encoder and describe(self.encoder)
+        values["exploration"] = "+".join(map(describe, self.exploration))
+        return values
+
+
+def gather(env: Reference | None, config: str | PathLike[str] | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user has set: `env` and `given` override the config file."""
+    values = merge(read_config(Path(config)) if config else {}, given)
+    return values if env is None else values | {"env": env}
+
+
+def parse_settings(values: Mapping[str, Any]) -> Settings:
+    for name in values:
+        if name not in Settings.model_fields:
+            raise unknown_name("setting", name, Settings.model_fields)
+    if "env" not in values:
+        raise UsageError("Name the env to train on, such as: rollcast train CartPole-v1")
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise explain(error) from None
+
+
+def explain(error: ValidationError, prefix: str = "") -> UsageError:
+    """The first of pydantic's complaints, as one sentence."""
+    first = error.errors()[0]
+    cause = first.get("ctx", {}).get("error")
+    if isinstance(cause, UsageError):
+        return cause
+    if first["type"] == "missing" and len(first["loc"]) == 1:
+        return UsageError(f"{prefix}{first['loc'][0]} must be set.")
+    return UsageError(f"{prefix}{first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.")
