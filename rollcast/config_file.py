@@ -29,7 +29,7 @@ for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(
         "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
     )
-_Dumper.add_representer(None, lambda dumper, value: dumper.represent_str(repr(value)))  # type: ignore[arg-type]
+_Dumper.add_representer(None, lambda dumper, value: dumper.represent_str(repr(value)))
 
 
 def read_config(path: str | Path) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def _several(value: Any) -> Any:
 def _strategies(value: Any) -> Any:
     """`noisy+rnd` -> two names. A plus sign inside a path stays."""
     if isinstance(value, str):
-        return re.findall(r"\s*([\w-]+|.+?:\w+|.+?)\s*(?:\+|$)", value)
+        return re.findall(r"\s*([\w-]+|.+?:\w+|.+?)\s*(?:\+(?!\+)|$)", value)
     return _several(value)
 
 

@@ -1,6 +1,8 @@
 """Deterministic policy gradients. Twin critics, target noise and a delayed actor make TD3; atoms make D4PG."""
 
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 from rollcast.learner.algorithms.critic import CriticTrainer
 from rollcast.learner.algorithms.rule import Outcome
@@ -11,6 +13,12 @@ from rollcast.settings import Settings
 from rollcast.windows import Windows
 
 NOISE_CLIP = 2.5  # standard deviations
+SATURATION = 3.0  # tanh is within 0.5% of its bound here
+
+
+def saturation_cost(unsquashed: Tensor) -> Tensor:
+    """An actor that has gone far into tanh's flat ends gets no gradient to come back by. [B, D] -> []."""
+    return 0.01 * F.softshrink(unsquashed, SATURATION).square().mean()
 
 
 class DDPG:
@@ -34,9 +42,10 @@ class DDPG:
         outcome = self.critic.update(batch, next_action)
         if (index + 1) % self.settings.actor_delay == 0:
             critics = self.model.critics
-            value = critics.returns.mean(critics(batch.obs, self.model(batch.obs)[0].mode(), count=1))
+            unsquashed, _ = self.model.network(batch.obs)
+            value = critics.returns.mean(critics(batch.obs, unsquashed.tanh(), count=1))
             loss = -(value.squeeze(1) * batch.weight).mean()
-            self.optimizer.minimize(loss)
+            self.optimizer.minimize(loss + saturation_cost(unsquashed))
             self.target.follow()
             outcome.metrics["actor_loss"] = loss.detach()
         return outcome

@@ -10,9 +10,16 @@ from pydantic import ConfigDict, ValidationError, create_model
 
 from rollcast import seeds
 from rollcast.errors import UsageError, unknown_name
+from rollcast.exploration.boltzmann import Boltzmann
+from rollcast.exploration.bootstrap import Bootstrap
 from rollcast.exploration.epsilon import Epsilon
 from rollcast.exploration.gaussian import Gaussian
+from rollcast.exploration.icm import ICM
+from rollcast.exploration.noisy import Noisy
 from rollcast.exploration.ou import OrnsteinUhlenbeck
+from rollcast.exploration.parameter_noise import ParameterNoise
+from rollcast.exploration.pink import Pink
+from rollcast.exploration.rnd import RND
 from rollcast.exploration.stochastic import Stochastic
 from rollcast.exploration.strategy import Context, Exploration
 from rollcast.exploration.uniform import Uniform
@@ -24,10 +31,17 @@ from rollcast.settings import ALGOS, Settings, explain
 
 STRATEGIES: dict[str, type[Exploration]] = {
     "epsilon": Epsilon,
+    "boltzmann": Boltzmann,
     "gaussian": Gaussian,
     "ou": OrnsteinUhlenbeck,
+    "pink": Pink,
     "stochastic": Stochastic,
     "random": Uniform,
+    "noisy": Noisy,
+    "parameter-noise": ParameterNoise,
+    "bootstrap": Bootstrap,
+    "rnd": RND,
+    "icm": ICM,
 }
 
 

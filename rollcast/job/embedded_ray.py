@@ -18,6 +18,7 @@ _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would copy the folder and rebuild the environment
     "OMP_NUM_THREADS": "1",
+    "GRPC_VERBOSITY": "ERROR",
 }
 
 
@@ -35,6 +36,7 @@ def embedded_ray(actors: int) -> Iterator[None]:
         # With the dashboard and usage statistics off, this process would still run, only to request cloud metadata
         # addresses. Ray has no switch for it.
         stack.enter_context(mock.patch.object(node.Node, "start_api_server"))
+        stack.enter_context(mock.patch.object(node.Node, "start_monitor"))  # the autoscaler: one node needs none
         stack.callback(_shut_down, others)
         ray.init(
             address="local",

@@ -1,0 +1,69 @@
+import pytest
+import torch
+
+import rollcast
+from rollcast.job.planning import make_plan
+from tests import envs
+from tests.builders import SMALL
+
+
+def settings_for(env, **values):
+    return make_plan({"env": env, **values}).settings
+
+
+def test_with_no_limit_a_run_ends_at_the_threshold_or_a_budget():
+    cartpole, pendulum = settings_for("CartPole-v1"), settings_for("Pendulum-v1")
+    assert (cartpole.algo, cartpole.stop_return, cartpole.steps) == ("dqn", 475, 1_000_000)
+    assert (pendulum.algo, pendulum.stop_return, pendulum.steps) == ("ddpg", None, 1_000_000)
+
+
+def test_any_limit_replaces_both():
+    settings = settings_for("CartPole-v1", max_seconds=5)
+    assert (settings.stop_return, settings.steps) == (None, None)
+
+
+def test_a_slow_env_is_not_batched_unless_a_seed_must_repeat():
+    slow = {"env_kwargs": {"step_seconds": 0.01}}
+    assert settings_for(envs.Noise, **slow).envs_per_worker == 1
+    assert settings_for(envs.Noise, workers=0, **slow).envs_per_worker == 16
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"batchsize": 5}, "Did you mean 'batch_size'"),
+        ({"algo": "dqm"}, "Did you mean 'dqn'"),
+        ({"algo": "ddpg"}, "These do: dqn, rainbow, vtrace"),
+        ({"gamma": 1.5}, "gamma cannot be 1.5"),
+        ({"learning_rate": float("nan")}, "learning_rate cannot be nan"),
+        ({"samples_per_insert": [8, 2]}, "lower number first"),
+        ({"critics": 2}, "no effect on dqn"),
+        ({"capacity_steps": 100}, "Raise it to"),
+        ({"capacity_steps": 10**13, "device": "cpu"}, "Replay would take"),
+    ],
+)
+def test_a_mistake_gets_its_remedy_and_leaves_no_folder(tmp_path, values, words):
+    with pytest.raises(rollcast.UsageError, match=words):
+        rollcast.train("CartPole-v1", **values)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_cuda_without_a_gpu_is_an_error():
+    with pytest.raises(rollcast.UsageError, match="no GPU"):
+        settings_for("CartPole-v1", device="cuda")
+
+
+def test_a_run_is_never_overwritten_and_its_config_repeats_it():
+    first = rollcast.train("Pendulum-v1", workers=0, steps=300, algo="td3", exploration="ou", out="first", **SMALL)
+    with pytest.raises(rollcast.UsageError, match="never overwritten"):
+        rollcast.train("CartPole-v1", out="first")
+    second = rollcast.train(config="first/config.yaml")
+    assert (first.path / "config.yaml").read_text() == (second.path / "config.yaml").read_text()
+    assert rollcast.load_policy(first.path, "last").get_state() == rollcast.load_policy(second.path, "last").get_state()
+
+
+def test_a_reward_that_is_not_finite_fails_the_run_and_is_named(tmp_path):
+    with pytest.raises(rollcast.RunFailed, match=r"Worker 0.*reward is nan at step 60 "):
+        rollcast.train(envs.PaysNaN, workers=0, out="run", **SMALL | {"envs_per_worker": 1})
+    assert '"status": "failed"' in (tmp_path / "run/summary.json").read_text()

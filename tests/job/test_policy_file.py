@@ -1,0 +1,40 @@
+import pytest
+
+import rollcast
+from tests import envs
+from tests.builders import SMALL
+from tests.commands import ROOT, python
+
+
+def short_run(**settings):
+    return rollcast.train(envs.Noise, workers=0, steps=64, out="run", **SMALL | settings).path
+
+
+def test_loading_imports_neither_ray_nor_grpc():
+    short_run(exploration="noisy")
+    source = "import sys, rollcast; rollcast.load_policy('run').act([0, 0]); print({'ray', 'grpc'} & set(sys.modules))"
+    assert python(source) == "set()\n"
+
+
+def test_loading_imports_a_users_code_only_when_asked(tmp_path):
+    (tmp_path / "mine.py").write_text((ROOT / "examples/fourier_encoder.py").read_text() + "print('imported')")
+    short_run(encoder="mine.py:Fourier")
+    source = """
+import rollcast
+try:
+    rollcast.load_policy("run")
+except rollcast.UsageError as error:
+    print("import_code=True" in str(error))
+print(rollcast.load_policy("run", import_code=True).act([0, 0]) in (0, 1))
+"""
+    assert python(source).split() == ["True", "imported", "True"]
+
+
+def test_a_missing_or_damaged_policy_is_named():
+    path = short_run()
+    with pytest.raises(rollcast.UsageError, match="holds no policy-best"):
+        rollcast.load_policy("elsewhere")
+    file = path / "policy-last.safetensors"
+    file.write_bytes(file.read_bytes()[:-10])
+    with pytest.raises(rollcast.UsageError, match="damaged"):
+        rollcast.load_policy(path, "last")
