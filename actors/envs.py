@@ -12,8 +12,14 @@ from rollcast.plan import EnvSource
 from rollcast.references import Reference, describe, import_source, resolve
 
 
-def find_env(reference: Reference) -> EnvSource:
-    """A form of ENV that another process can build."""
+def portable_env(reference: Reference) -> EnvSource:
+    """A form of ENV that another process can build: only a bare id has to be looked up here."""
+    found = find_env(reference)
+    return reference if isinstance(reference, str) and ":" in reference else found
+
+
+def find_env(reference: EnvSource) -> EnvSource:
+    """The env's spec, or a reference to its class or factory."""
     if not isinstance(reference, str):
         return reference
     source, _, name = reference.rpartition(":")
@@ -36,6 +42,7 @@ def find_env(reference: Reference) -> EnvSource:
 
 def make_envs(source: EnvSource, kwargs: dict[str, Any], count: int) -> EnvBatch:
     """`count` envs. A factory that returns a vector env decides the number itself."""
+    source = find_env(source)
     if isinstance(source, EnvSpec) and source.vector_entry_point and not source.additional_wrappers:
         return NativeBatch(gym.make_vec(source, count, vectorization_mode="vector_entry_point", **kwargs))
     first = _make_one(source, kwargs)

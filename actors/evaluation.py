@@ -1,6 +1,6 @@
 """Plays greedy episodes on frozen weights. Nothing that happens here reaches replay."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,9 @@ class Wave(NamedTuple):
     capped: int  # episodes that were cut at the step limit
 
 
+ABANDONED = Wave([], 0, 0)
+
+
 @torch.no_grad()
 def play_wave(
     policy: Policy,
@@ -31,15 +34,13 @@ def play_wave(
     episodes: int,
     max_steps: int,
     rng: np.random.Generator,
-    abandon: Callable[[], bool] = lambda: False,
-) -> Wave:
-    """At most `episodes`, from fresh seeds. An abandoned wave has no returns."""
+) -> Iterator[Wave | None]:
+    """Plays at most `episodes`, from fresh seeds. Yields None before each step, and at last the result."""
     obs, playing = envs.reset(rng), np.arange(envs.count) < episodes
     returns, steps = np.zeros(envs.count), 0
     policy.reset()
     for _ in range(max_steps):
-        if abandon():
-            return Wave([], steps, 0)
+        yield None
         action = policy.distribution(torch.from_numpy(obs)).mode().numpy()
         step = envs.step(policy.action_spec.to_env_np(action), playing)
         np.add(returns, step.reward, out=returns, where=playing)
@@ -49,20 +50,30 @@ def play_wave(
             break
     if not np.isfinite(returns).all():
         raise RunFailed("The env gave a reward that is not finite during evaluation.")
-    return Wave(returns[:episodes].tolist(), steps, int(np.count_nonzero(playing)))
+    yield Wave(returns[:episodes].tolist(), steps, int(np.count_nonzero(playing)))
 
 
 class Evaluator:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, serial: int = 0) -> None:
         settings = plan.settings
         self.max_steps = settings.eval_max_steps
-        self.rng = seeds.generator(settings.seed, "evaluation")
+        self.rng = seeds.generator(settings.seed, "evaluation", serial, plan.epoch)
         self.envs = make_envs(plan.env, settings.env_kwargs, min(settings.eval_episodes, settings.envs_per_worker))
         self.policy = build_adapted_policy(settings, plan.spaces)
 
-    def play(self, state: State, episodes: int, abandon: Callable[[], bool] = lambda: False) -> Wave:
+    def begin(self, state: State, episodes: int) -> None:
         self.policy.set_state(state)
-        return play_wave(self.policy, self.envs, episodes, self.max_steps, self.rng, abandon)
+        self._steps = play_wave(self.policy, self.envs, episodes, self.max_steps, self.rng)
+
+    def advance(self, pause: Callable[[], bool]) -> Wave | None:
+        """Plays on until the wave is over, or `pause` says to."""
+        while (wave := next(self._steps)) is None and not pause():
+            pass
+        return wave
+
+    def play(self, state: State, episodes: int, abandon: Callable[[], bool] = lambda: False) -> Wave:
+        self.begin(state, episodes)
+        return self.advance(abandon) or ABANDONED
 
     def close(self) -> None:
         self.envs.close()

@@ -48,15 +48,17 @@ class Episodes:
 class Rollout:
     def __init__(self, plan: Plan, serial: int) -> None:
         settings = plan.settings
-        self.action_spec, self.warmup_steps = plan.spaces.action, settings.warmup_steps
+        self.action_spec = plan.spaces.action
+        self.random_steps = 0 if settings.init_from else settings.warmup_steps
+        self.steps = 0
         self.needs_log_probs = settings.rule == "vtrace"
         self.envs = make_envs(plan.env, settings.env_kwargs, settings.envs_per_worker)
-        rng = seeds.generator(settings.seed, "exploration", serial)
+        rng = seeds.generator(settings.seed, "exploration", serial, plan.epoch)
         self.policy, self.strategy, _ = build_agent(settings, plan.spaces, self.envs.count, rng)
         self.strategy.eval()
-        self.warmup_rng = seeds.generator(settings.seed, "warmup", serial)
+        self.warmup_rng = seeds.generator(settings.seed, "warmup", serial, plan.epoch)
         self.episodes = Episodes(self.envs.count, settings.gamma)
-        self.obs = self.envs.reset(seeds.generator(settings.seed, "envs", serial))
+        self.obs = self.envs.reset(seeds.generator(settings.seed, "envs", serial, plan.epoch))
         self.fresh = np.ones(self.envs.count, bool)
 
     @torch.no_grad()
@@ -91,7 +93,9 @@ class Rollout:
             peak_return=float(self.episodes.peak.max()),
             exploration_level=float(self.strategy.level(timestep)),
             weights_version=orders.weights_version,
+            steps_before=self.steps,
         )
+        self.steps += trajectory.steps
         return self.strategy.postprocess_trajectory(trajectory)
 
     def close(self) -> None:
@@ -107,7 +111,7 @@ class Rollout:
         if self.fresh.any():
             self.policy.reset(self.fresh)
             self.strategy.on_episode_start(self.fresh)
-        if timestep < self.warmup_steps:
+        if timestep < self.random_steps:
             return self._legal(self.action_spec.uniform(self.warmup_rng, self.envs.count))
         self.strategy.before_compute_actions(timestep)
         distribution = self.policy.distribution(torch.from_numpy(self.obs))

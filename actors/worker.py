@@ -1,7 +1,7 @@
 """A worker: a rollout that streams to the learner."""
 
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 
 from rollcast.actors.client import StreamClient, StreamEnded
 from rollcast.actors.rollout import Rollout
@@ -15,15 +15,17 @@ class Worker:
         self.serial = serial
         self.rollout = Rollout(plan, serial)
 
-    def run(self, endpoint: Endpoint) -> None:
-        """Returns when the stream ends."""
-        with closing(StreamClient(endpoint, self.serial)) as client, suppress(StreamEnded):
+    def run(self, endpoint: Endpoint) -> str:
+        """Returns why the stream ended. The envs carry on from where they were if it is called again."""
+        with closing(StreamClient(endpoint, self.serial)) as client:
             try:
                 while True:
                     started = time.monotonic()
                     orders = client.orders()
                     waited = time.monotonic() - started
                     client.send(self.rollout.collect(orders)._replace(waited_seconds=waited))
+            except StreamEnded as ending:
+                return str(ending)
             except BadData as error:
                 raise RunFailed(f"Worker {self.serial}'s data was refused: {error}.") from None
 

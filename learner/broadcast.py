@@ -19,9 +19,10 @@ class Broadcaster:
         self.learner = learner
         self.versions: dict[Link, int | None] = {}  # of the weights that each stream was last sent
         self.due: Counter[Link] = Counter()  # credits held back
+        self.awaited_since: dict[Link, float] = {}  # when each stream was last heard from, or given a credit
         self._ranks: dict[Link, int] = {}
         self._version, self._pickle, self._stale_at = -1, b"", 0.0
-        self._mark, self._steps_per_second = (time.monotonic(), 0), 0.0
+        self._mark, self._steps_per_second = (time.monotonic(), learner.env_steps), 0.0
 
     def join(self, link: Link) -> None:
         """A newcomer starts at once, whatever the others hold."""
@@ -31,12 +32,24 @@ class Broadcaster:
 
     def leave(self, link: Link) -> None:
         del self.versions[link]
+        del self.awaited_since[link]
         self.due.pop(link, None)
         self._rank()
 
+    def spent(self, link: Link) -> None:
+        self.due[link] += 1
+        self.awaited_since[link] = time.monotonic()
+
+    def silences(self) -> dict[int, float]:
+        """For each worker with a stream, how long it has had a credit and sent nothing."""
+        now = time.monotonic()
+        return {
+            link.worker: now - since if self.due[link] < CREDITS else 0 for link, since in self.awaited_since.items()
+        }
+
     def release(self) -> None:
         """Returns the credits that were spent, unless the learner is behind."""
-        if self.due and self.learner.wants_steps(self._trajectory_steps()):
+        if self.due and self.learner.wants_steps(self._trajectory_steps() * len(self.versions)):
             for link, credits in self.due.items():
                 self._grant(link, credits)
             self.due.clear()
@@ -57,7 +70,7 @@ class Broadcaster:
             weights_version=self._version,
             weights=self._pickle if self.versions[link] != self._version else b"",
         )
-        self.versions[link] = self._version
+        self.versions[link], self.awaited_since[link] = self._version, time.monotonic()
         link.send(control)
 
     def _publish(self) -> None:
@@ -72,4 +85,6 @@ class Broadcaster:
         if now - then >= 1:
             self._steps_per_second = (self.learner.env_steps - steps_then) / (now - then)
             self._mark = (now, self.learner.env_steps)
-        return self.learner.trajectory_steps(int(self._steps_per_second / FLEET_MESSAGES_PER_SECOND))
+        return self.learner.trajectory_steps(
+            len(self.versions), int(self._steps_per_second / FLEET_MESSAGES_PER_SECOND)
+        )

@@ -29,7 +29,7 @@ class Engine:
     def __init__(self, settings: Settings, agent: Agent, replay: Replay, device: torch.device) -> None:
         self.policy, self.replay, self.device = agent.policy, replay, device
         self.rule = RULES[settings.rule](agent.policy.model, settings)
-        strategies = [agent.strategy, *agent.bonuses]
+        strategies = agent.strategies
         self.bonuses = [strategy for strategy in strategies if strategy.defines("exploration_bonus")]
         self.trained = [(each, optimizer) for each in strategies if (optimizer := each.get_exploration_optimizer())]
         self.every_obs = self.rule.every_obs or bool(self.bonuses or self.trained)

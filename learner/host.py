@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,11 +13,14 @@ import torch
 
 from rollcast.errors import BadData
 from rollcast.learner.broadcast import Broadcaster
+from rollcast.learner.checkpoints.checkpointer import Checkpointer
 from rollcast.learner.learner import Learner, Snapshot
 from rollcast.learner.service import Arrived, Joined, Left, Link, Service
 from rollcast.plan import Plan
 from rollcast.protos.channel import Endpoint
+from rollcast.trajectory import Trajectory
 
+HALTED = "halted"
 IDLE_SECONDS = 0.05  # how long the thread sleeps before it looks at the clock again
 
 Result = TypeVar("Result")
@@ -30,18 +34,29 @@ class _Call(NamedTuple):
 class LearnerHost:
     """Its methods can be called from any thread. If training fails, they raise what it raised."""
 
-    def __init__(self, plan: Plan, host: str = "127.0.0.1", threads: int = 1) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        run: Path | None = None,
+        host: str = "127.0.0.1",
+        threads: int = 1,
+        train_seconds: float | None = None,
+    ) -> None:
+        """With a `run` folder, it starts from the checkpoint there, and writes more."""
+        self._checkpointer: Checkpointer | None = None
         self._events: SimpleQueue[Joined | Arrived | Left | _Call] = SimpleQueue()
         self._service = Service(plan.spaces, self._events, secrets.token_hex(32), host)
         self._training = self._open = True
         self._refused: set[Link] = set()
         self._ended: Future[str] = Future()
-        self._thread = threading.Thread(target=self._run, args=(plan, threads), name="training", daemon=True)
+        self._thread = threading.Thread(
+            target=self._run, args=(plan, run, threads, train_seconds), name="training", daemon=True
+        )
         self._thread.start()
 
-    def endpoint(self) -> Endpoint:
-        """Waits until the learner is built."""
-        return self._call(lambda: self._service.endpoint)
+    def opening(self) -> tuple[Endpoint, int, int]:
+        """Waits until the learner is built. Returns its endpoint, and the env steps and updates that it starts from."""
+        return self._call(lambda: (self._service.endpoint, *self._opening_counts))
 
     def wait(self) -> str:
         """Waits for a limit to be reached, and names it."""
@@ -51,11 +66,15 @@ class LearnerHost:
         return self._call(lambda: self.learner.snapshot())
 
     def metrics(self) -> dict[str, Any]:
-        return self._call(lambda: self.learner.metrics() | {"workers": len(self._broadcaster.versions)})
+        return self._call(self._metrics)
+
+    def checkpoint(self) -> None:
+        """Returns once the present state is on disk."""
+        self._call(lambda: self._checkpointer.save() if self._checkpointer else None)
 
     def halt(self) -> None:
         """Stores and trains no more. Weights and metrics can still be read."""
-        self._call(lambda: self._end("halted"))
+        self._call(lambda: self._end(HALTED))
 
     def close(self) -> None:
         self._open = False
@@ -72,11 +91,20 @@ class LearnerHost:
                 if not self._thread.is_alive():
                     raise self._failure from None
 
-    def _run(self, plan: Plan, threads: int) -> None:
+    def _metrics(self) -> dict[str, Any]:
+        silences = self._broadcaster.silences()
+        saved = self._checkpointer.saved if self._checkpointer else 0
+        return self.learner.metrics() | {"workers": len(silences), "silences": silences, "checkpoints": saved}
+
+    def _run(self, plan: Plan, run: Path | None, threads: int, train_seconds: float | None) -> None:
         self._failure: BaseException = RuntimeError("The learner is closed.")
         try:
             torch.set_num_threads(threads)
-            self.learner = Learner(plan)
+            self.learner = Learner(plan, train_seconds)
+            if run:
+                self._checkpointer = Checkpointer(self.learner, run)
+                self._checkpointer.open()
+            self._opening_counts = (self.learner.env_steps, self.learner.updates)
             self._broadcaster = Broadcaster(self.learner)
             while self._open:
                 self._turn()
@@ -84,19 +112,23 @@ class LearnerHost:
             self._failure = error
             if not self._ended.done():
                 self._ended.set_exception(error)
+        finally:
+            if self._checkpointer:
+                self._checkpointer.close()
 
     def _turn(self) -> None:
         for _ in range(self._events.qsize()):  # only those here now, so that a flood cannot starve training
             self._handle(self._events.get())
         if self._training and (limit := self.learner.limit_reached()):
             self._end(limit)
+        writing = self._checkpointer and self._checkpointer.tick()
         if self._training:
             self._broadcaster.release()
             if self.learner.train():
                 return
         started = time.monotonic()
         try:
-            event = self._events.get(timeout=IDLE_SECONDS)
+            event = self._events.get(timeout=IDLE_SECONDS / 10 if writing else IDLE_SECONDS)
         except Empty:
             event = None
         self.learner.meter.learner_waited += time.monotonic() - started
@@ -114,14 +146,18 @@ class LearnerHost:
                 self._refused.discard(link)
                 self.learner.forget(link.worker)
             case Arrived(link, trajectory) if self._training and not self.learner.has_all_steps:
-                if link in self._refused:
-                    return
-                try:
-                    self.learner.insert(link.worker, trajectory)
-                    self._broadcaster.due[link] += 1
-                except BadData as error:
-                    self._refused.add(link)
-                    link.send(error)
+                if link not in self._refused:
+                    self._store(link, trajectory)
+
+    def _store(self, link: Link, trajectory: Trajectory) -> None:
+        if self._checkpointer:
+            self._checkpointer.make_room(trajectory)
+        try:
+            self.learner.insert(link.worker, trajectory)
+            self._broadcaster.spent(link)
+        except BadData as error:
+            self._refused.add(link)
+            link.send(error)
 
     def _end(self, reason: str) -> None:
         if self._training:

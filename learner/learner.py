@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import torch
 
 from rollcast import seeds
-from rollcast.errors import RunFailed
+from rollcast.errors import BadData, RunFailed
 from rollcast.exploration.registry import build_agent
 from rollcast.learner.engine import Engine
 from rollcast.learner.meter import Meter
+from rollcast.learner.optimizer import Adam
 from rollcast.learner.pacing import Pacer
 from rollcast.learner.replay import Replay, row_bytes
 from rollcast.learner.scales import Scales
@@ -18,7 +19,7 @@ from rollcast.protos.channel import MAX_TRAJECTORY_BYTES
 from rollcast.trajectory import Trajectory, Weights
 
 ROUND_UPDATES = 8
-ROUND_INPUTS = 2**22  # numbers in the observations of one round's batches
+ROUND_INPUTS = {"cpu": 2**18, "cuda": 2**26}  # numbers in one round's observations; on a CPU they should fit the cache
 GPU_REPLAY_SHARE = 0.7  # of the free memory
 
 
@@ -29,28 +30,39 @@ class Snapshot(NamedTuple):
 
 
 class Learner:
-    def __init__(self, plan: Plan) -> None:
-        self.settings = settings = plan.settings
+    COUNTERS = ("updates", "lost_steps", "steps_seen")
+
+    def __init__(self, plan: Plan, train_seconds: float | None = None) -> None:
+        """A learner that replaces another is given that one's clock, in `train_seconds`."""
+        self.plan, self.settings = plan, plan.settings
+        settings = plan.settings
         self.device = torch.device(settings.device)
         torch.manual_seed(seeds.draw_seed(seeds.generator(settings.seed, "updates")))
         self.agent = agent = build_agent(settings, plan.spaces, 0, seeds.generator(settings.seed, "updates", 1))
-        strategies = [agent.strategy, *agent.bonuses]
-        for module in (agent.policy, *strategies):
+        for module in (agent.policy, *agent.strategies):
             module.to(self.device).train()
         self.replay = Replay(settings, plan.spaces, self._replay_device(row_bytes(plan.spaces)))
-        self.scales = Scales(agent.policy, max(strategy.hoped_return for strategy in strategies))
+        self.scales = Scales(agent.policy, max(strategy.hoped_return for strategy in agent.strategies))
+        if plan.warm_start:
+            agent.policy.set_state(plan.warm_start)
+            self.scales.adopt()
         self.engine = Engine(settings, agent, self.replay, self.device)
         self.meter = Meter()
 
         # A delayed actor's whole cycle is the least that can run. Two sizes of round make two graphs on CUDA.
         self.short_round = settings.actor_delay
-        fitting = ROUND_INPUTS // (settings.batch_size * int(torch.Size(plan.spaces.obs.input_shape).numel()))
+        fitting = ROUND_INPUTS[settings.device] // (
+            settings.batch_size * int(torch.Size(plan.spaces.obs.input_shape).numel())
+        )
         self.long_round = self.short_round * max(1, min(ROUND_UPDATES, fitting) // self.short_round)
         self.pacer = Pacer(settings.samples_per_insert, settings.batch_size * self.short_round, settings.warmup_steps)
         # Every step may end an episode, and so bring a second observation.
         self.max_trajectory_steps = min(settings.capacity_steps, MAX_TRAJECTORY_BYTES // row_bytes(plan.spaces)) // 4
-        self.updates = 0
-        self._first_step_at: float | None = None
+        self.updates = self.lost_steps = 0
+        self.steps_seen: dict[str, int] = {}  # for each worker, where its next trajectory should begin
+        self.notices: list[str] = []  # for the user; they leave with the next row of metrics
+        self._clock = plan.seconds_before if train_seconds is None else train_seconds
+        self._first_step_at = None if train_seconds is None else time.monotonic()
         self._halted_at: float | None = None
         self._metrics: dict[str, torch.Tensor] = {}
 
@@ -60,7 +72,8 @@ class Learner:
 
     @property
     def train_seconds(self) -> float:
-        return 0.0 if self._first_step_at is None else (self._halted_at or time.monotonic()) - self._first_step_at
+        now = self._halted_at or time.monotonic()
+        return self._clock + now - (self._first_step_at or now)
 
     @property
     def has_all_steps(self) -> bool:
@@ -68,8 +81,15 @@ class Learner:
 
     def insert(self, worker: int, trajectory: Trajectory) -> None:
         """Takes a worker's next trajectory, which has passed `check_trajectory`."""
-        self._first_step_at = self._first_step_at or time.monotonic()
+        missing = trajectory.steps_before - self.steps_seen.get(str(worker), 0)
+        if missing < 0:
+            raise BadData(f"the steps from {trajectory.steps_before} on have been stored already")
+        if missing:
+            self.replay.close(worker)
         self.replay.insert(worker, trajectory)
+        self.lost_steps += missing
+        self.steps_seen[str(worker)] = trajectory.steps_before + trajectory.steps
+        self._first_step_at = self._first_step_at or time.monotonic()
         self.scales.observe(trajectory)
         self.pacer.stored(trajectory.steps)
         self.meter.observe(worker, trajectory, self.updates)
@@ -92,16 +112,19 @@ class Learner:
     def wants_steps(self, trajectory_steps: int) -> bool:
         return not self.has_all_steps and (not self.replay.ready or self.pacer.wants_steps(trajectory_steps))
 
-    def trajectory_steps(self, wanted: int = 0) -> int:
-        """The size for the next trajectory: the setting, or `wanted` if larger, as far as the limits allow."""
-        size = min(max(self.settings.trajectory_steps, wanted), self.max_trajectory_steps)
+    def trajectory_steps(self, workers: int = 1, least: int = 0) -> int:
+        """The size for a worker's next trajectory: its part of the setting, or `least`, as far as the limits allow."""
+        size = min(max(self.settings.trajectory_steps // workers, least), self.max_trajectory_steps)
         return max(1, size if self.settings.steps is None else min(size, self.settings.steps - self.env_steps))
 
     def limit_reached(self) -> str | None:
         """The name of the setting that ends the run now, if any."""
         if self.has_all_steps and not (self.pacer.batches_owed and self.replay.ready):
             return "steps"
-        if self.settings.max_seconds is not None and self.train_seconds >= self.settings.max_seconds:
+        if (
+            self.settings.max_seconds is not None
+            and self.train_seconds - self.plan.seconds_before >= self.settings.max_seconds
+        ):
             return "max_seconds"
         return None
 
@@ -109,11 +132,24 @@ class Learner:
         """Stops the clock."""
         self._halted_at = self._halted_at or time.monotonic()
 
+    def check_finite(self) -> None:
+        """Guards every way out: broadcasts, evaluation, saved policies and checkpoints."""
+        suspects = {f"the {name.replace('_', ' ')}": value for name, value in self._metrics.items() if "loss" in name}
+        for name, part in self.engine.rule.parts.items():
+            if isinstance(part, Adam):
+                suspects[f"a weight of the {name.replace('_', ' ')}"] = part.weights.sum() + part.variance.sum()
+        suspects["a priority"] = self.replay.priorities.highest
+        finite = torch.stack([value.to(self.device).isfinite() for value in suspects.values()]).tolist()
+        if not all(finite):
+            culprit = list(suspects)[finite.index(False)]
+            raise RunFailed(
+                f"Training diverged: {culprit} is not finite at update {self.updates}, step {self.env_steps}. "
+                "Lower learning_rate."
+            )
+
     def snapshot(self) -> Snapshot:
-        policy = self.agent.policy
-        if not torch.nn.utils.get_total_norm(policy.parameters(), torch.inf).isfinite():
-            raise RunFailed(f"The weights are no longer finite after {self.updates} updates. Lower learning_rate.")
-        weights = Weights(policy.get_state(), self.agent.strategy.get_state(learned_only=True))
+        self.check_finite()
+        weights = Weights(self.agent.policy.get_state(), self.agent.strategy.get_state(learned_only=True))
         return Snapshot(weights, self.env_steps, self.updates)
 
     def metrics(self) -> dict[str, Any]:
@@ -121,6 +157,8 @@ class Learner:
         row = self.meter.row(self.train_seconds, self.env_steps, self.updates, self.settings.batch_size)
         row |= {name: value.mean().item() for name, value in self._metrics.items()}
         row["reward_scale"] = self.agent.policy.reward_scale.item()
+        row["lost_steps"] = self.lost_steps
+        row["notices"], self.notices = self.notices, []
         if "q" in row:
             row["q_mean"] = row.pop("q") * row["reward_scale"]
         return row

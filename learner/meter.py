@@ -1,7 +1,6 @@
 """Gathers what happened between two rows of metrics."""
 
 import math
-from collections import deque
 from typing import Any
 
 from rollcast.trajectory import Trajectory
@@ -10,20 +9,25 @@ RECENT_EPISODES = 100
 
 
 class Meter:
+    COUNTERS = ("episodes", "returns", "lengths")
+
     def __init__(self) -> None:
         self.episodes = 0
-        self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self.lengths: deque[int] = deque(maxlen=RECENT_EPISODES)
+        self.returns: list[float] = []
+        self.lengths: list[int] = []
         self.levels: dict[int, float] = {}  # by worker
         self.lag = 0.0
         self.learner_waited = self.workers_waited = 0.0
         self._lags: list[int] = []
         self._before = (0.0, 0, 0)  # seconds, env steps and updates at the last row
 
+    def restart(self, seconds: float, env_steps: int, updates: int) -> None:
+        self._before = (seconds, env_steps, updates)
+
     def observe(self, worker: int, trajectory: Trajectory, updates: int) -> None:
         self.episodes += len(trajectory.episode_returns)
-        self.returns.extend(trajectory.episode_returns.tolist())
-        self.lengths.extend(trajectory.episode_lengths.tolist())
+        self.returns = (self.returns + trajectory.episode_returns.tolist())[-RECENT_EPISODES:]
+        self.lengths = (self.lengths + trajectory.episode_lengths.tolist())[-RECENT_EPISODES:]
         self.levels[worker] = trajectory.exploration_level
         self.workers_waited += trajectory.waited_seconds
         self._lags.append(updates - trajectory.weights_version)
@@ -49,7 +53,7 @@ class Meter:
             "learner_wait": learner_wait,
             "worker_wait": worker_wait,
             "bottleneck": _bottleneck(learner_wait, worker_wait),
-            "exploration": {str(worker): level for worker, level in sorted(self.levels.items())},
+            "exploration": {str(rank): self.levels[worker] for rank, worker in enumerate(sorted(self.levels))},
         }
         if new_steps:
             row["samples_per_insert"] = new_updates * batch_size / new_steps

@@ -34,6 +34,9 @@ class Adam:
         self.variance = torch.zeros_like(self.weights)
         self.steps = torch.zeros((), device=self.weights.device)
 
+    def state(self) -> dict[str, Tensor]:
+        return {"weights": self.weights, "momentum": self.momentum, "variance": self.variance, "steps": self.steps}
+
     def minimize(self, loss: Tensor) -> None:
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         gradient = torch.cat([part.reshape(-1) for part in gradients])
@@ -67,6 +70,9 @@ class Target(Generic[Module]):
         self.leader, self.rate = optimizer.weights, rate
         stored = module.state_dict().keys()  # such as a user's batch norm statistics
         self.buffers = [(self.module.get_buffer(name), own) for name, own in module.named_buffers() if name in stored]
+
+    def state(self) -> dict[str, Tensor]:
+        return self.module.state_dict()
 
     def follow(self) -> None:
         self.weights.lerp_(self.leader, self.rate)

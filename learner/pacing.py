@@ -10,6 +10,8 @@ class Pacer:
     is always allowed, and the slack is at least a batch, so one side can always move.
     """
 
+    COUNTERS = ("steps", "owed", "allowed")
+
     def __init__(self, band: tuple[float, float], batch_size: int, warmup_steps: int) -> None:
         self.low, self.high = band
         self.batch_size, self.warmup_steps = batch_size, warmup_steps

@@ -27,6 +27,11 @@ class Priorities:
         self.values.index_copy_(0, rows, live * self.highest)
         self._refresh((rows // self.block_length).unique_consecutive())
 
+    def load(self, values: Tensor) -> None:
+        """Sets the priorities of the first rows."""
+        self.values[: len(values)] = values
+        self.sums.copy_(self.blocks.sum(1))
+
     def draw(self, count: int) -> tuple[Tensor, Tensor]:
         """Rows and their importance weights, the largest of which is 1. [B], [B]."""
         running = self.sums.cumsum(0)

@@ -6,7 +6,7 @@ env's newest step, whose outcome is still to arrive. A row is always older than 
 overwritten first: no chain crosses the write head.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from rollcast.trajectory import Trajectory
 from rollcast.windows import Windows
 
 NO_ROW = -1
+COLUMNS = ("obs", "action", "log_prob", "reward", "next", "terminal")
 
 
 def row_bytes(spaces: Spaces) -> int:
@@ -28,6 +29,8 @@ def row_bytes(spaces: Spaces) -> int:
 
 
 class Replay:
+    COUNTERS = ("written",)
+
     def __init__(self, settings: Settings, spaces: Spaces, device: torch.device) -> None:
         self.capacity, self.n_step = settings.capacity_steps, settings.n_step
         self.obs_spec, self.device = spaces.obs, device
@@ -55,14 +58,14 @@ class Replay:
         leads_to[ended] = final_serials
         self._append(trajectory, np.concatenate([leads_to[valid], final_serials]) % self.capacity)
 
-        joins = valid[0] & (waiting >= max(self.written - self.capacity, 0))
-        joined = self._tensor(waiting[joins] % self.capacity)
-        self.next.index_copy_(0, joined, self._tensor(serial[0, joins] % self.capacity))
+        joins = valid[0] & (waiting >= self.oldest)
+        joined = waiting[joins]
+        self.set_pointers(joined, serial[0, joins] % self.capacity)
         self._newest[stream] = np.where(valid[-1] & ~ended[-1], serial[-1], NO_ROW)
 
         live = np.concatenate([np.ones(len(joined), bool), (leads_to != serial)[valid], np.zeros(finals, bool)])
-        rows = torch.cat([joined, self._tensor(np.arange(first, self.written) % self.capacity)])
-        self.priorities.enter(rows, self._tensor(live))
+        rows = np.concatenate([joined, np.arange(first, self.written)]) % self.capacity
+        self.priorities.enter(self._tensor(rows), self._tensor(live))
         self.ready = self.ready or bool(live.any())
 
     def close(self, stream: Hashable) -> None:
@@ -93,24 +96,54 @@ class Replay:
             weight=weight,
         )
 
+    @property
+    def oldest(self) -> int:
+        """The serial number of the oldest row that is still held."""
+        return max(0, self.written - self.capacity)
+
+    def unfinished(self) -> np.ndarray:
+        """The serial numbers of the steps whose outcome is still to arrive."""
+        serials = np.concatenate([np.zeros(0, np.int64), *self._newest.values()])
+        return serials[serials != NO_ROW]
+
+    def pointers(self, serials: np.ndarray) -> np.ndarray:
+        return self.next.index_select(0, self._tensor(serials % self.capacity)).numpy(force=True)
+
+    def set_pointers(self, serials: np.ndarray, places: np.ndarray) -> None:
+        self.next.index_copy_(0, self._tensor(serials % self.capacity), self._tensor(places.copy()))
+
+    def read_rows(self, first: int, count: int) -> dict[str, np.ndarray]:
+        """A copy of each column, from the serial number `first` on."""
+        places = self._tensor(np.arange(first, first + count) % self.capacity)
+        return {name: getattr(self, name).index_select(0, places).numpy(force=True) for name in COLUMNS}
+
+    def write_rows(self, first: int, columns: Mapping[str, np.ndarray]) -> None:
+        start = first % self.capacity
+        room = self.capacity - start
+        for name, values in columns.items():
+            column, source = getattr(self, name), torch.from_numpy(np.require(values, requirements="W"))
+            column[start : start + len(values)] = source[:room]
+            if len(values) > room:
+                column[: len(values) - room] = source[room:]
+
+    def reopen(self, priorities: np.ndarray | None) -> None:
+        """Makes rows that were loaded drawable. Without their priorities, all steps are equally likely."""
+        held = min(self.written, self.capacity)
+        live = self.next[:held] != torch.arange(held, device=self.device)
+        self.priorities.load(live.float() if priorities is None else self._tensor(priorities[:held].copy()))
+        self.ready = bool(live.any())
+
     def _append(self, trajectory: Trajectory, next_rows: np.ndarray) -> None:
         """Writes the steps, then the final observations."""
         valid, steps = trajectory.valid, trajectory.steps
-        for offset, obs in ((0, trajectory.obs[valid]), (steps, trajectory.final_obs)):
-            self._write(self.obs, offset, obs.reshape(-1).view(np.uint8).reshape(-1, self.obs.shape[1]))
-        self._write(self.action, 0, trajectory.action[valid])
-        self._write(self.log_prob, 0, trajectory.log_prob[valid])
-        self._write(self.reward, 0, trajectory.reward[valid])
-        self._write(self.terminal, 0, np.concatenate([np.zeros(steps, bool), trajectory.terminated[trajectory.ended]]))
-        self._write(self.next, 0, next_rows)
+        columns = {name: getattr(trajectory, name)[valid] for name in ("action", "log_prob", "reward")}
+        columns["terminal"] = np.concatenate([np.zeros(steps, bool), trajectory.terminated[trajectory.ended]])
+        self.write_rows(self.written, columns | {"obs": self._bytes(trajectory.obs[valid]), "next": next_rows})
+        self.write_rows(self.written + steps, {"obs": self._bytes(trajectory.final_obs)})
         self.written += len(next_rows)
 
-    def _write(self, column: Tensor, offset: int, values: np.ndarray) -> None:
-        start = (self.written + offset) % self.capacity
-        source, room = torch.from_numpy(np.require(values, requirements="W")), self.capacity - start
-        column[start : start + len(values)] = source[:room]
-        if len(values) > room:
-            column[: len(values) - room] = source[room:]
+    def _bytes(self, obs: np.ndarray) -> np.ndarray:
+        return obs.reshape(-1).view(np.uint8).reshape(-1, self.obs.shape[1])
 
     def _column(self, dtype: str, *shape: int) -> Tensor:
         if self.device.type == "cpu":  # NumPy's zeros take memory only as they are written

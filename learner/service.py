@@ -12,7 +12,7 @@ import grpc
 from rollcast.errors import BadData
 from rollcast.policies.spaces import Spaces
 from rollcast.protos import stream_pb2, stream_pb2_grpc
-from rollcast.protos.channel import SERVER_OPTIONS, TOKEN_KEY, WORKER_KEY, Endpoint
+from rollcast.protos.channel import SERVER_OPTIONS, TOKEN_KEY, WORKER_KEY, Endpoint, listen
 from rollcast.protos.trajectories import decode_trajectory
 from rollcast.trajectory import Trajectory, check_trajectory
 
@@ -22,7 +22,7 @@ class Link:
 
     def __init__(self, worker: int) -> None:
         self.worker = worker
-        self.credits = self.sequence = self.steps = 0
+        self.credits = self.sequence = 0
         self.outbox: asyncio.Queue[stream_pb2.Control | BadData | None] = asyncio.Queue()  # None ends the stream
         self._loop = asyncio.get_running_loop()
 
@@ -36,10 +36,9 @@ class Link:
         if message.sequence != self.sequence:
             raise BadData(f"trajectory {message.sequence} came in place of {self.sequence}")
         trajectory = decode_trajectory(message)
-        check_trajectory(trajectory, spaces, self.steps)
+        check_trajectory(trajectory, spaces)
         self.credits -= 1
         self.sequence += 1
-        self.steps += trajectory.steps
         return trajectory
 
 
@@ -91,9 +90,9 @@ class Service:
     async def _start(self, token: str, host: str) -> Endpoint:
         self._server = grpc.aio.server(interceptors=[_TokenCheck(token)], options=SERVER_OPTIONS)
         stream_pb2_grpc.add_LearnerServicer_to_server(self, self._server)
-        port = self._server.add_insecure_port(f"{host}:0")
+        endpoint = listen(self._server, host, token)
         await self._server.start()
-        return Endpoint(f"{host}:{port}", token)
+        return endpoint
 
     async def _stop(self) -> None:
         await self._server.stop(grace=None)

@@ -1,8 +1,11 @@
 """How a worker reaches the learner, and the gRPC options of both ends."""
 
+import ipaddress
 from dataclasses import dataclass, field
 
 import grpc
+
+from rollcast.protos.certificate import SERVER_NAME, make_certificate
 
 TOKEN_KEY = "rollcast-token"
 WORKER_KEY = "rollcast-worker"
@@ -11,9 +14,9 @@ MAX_WEIGHTS_BYTES = 2**31 - 2**20  # protobuf stops at 2 GiB
 
 # Without ping_timeout_ms, a peer that has frozen or been cut off is kept for a minute.
 _KEEPALIVE = [
-    ("grpc.keepalive_time_ms", 5_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.keepalive_time_ms", 3_000),
+    ("grpc.keepalive_timeout_ms", 7_000),
+    ("grpc.http2.ping_timeout_ms", 7_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
 SERVER_OPTIONS = [
@@ -34,7 +37,21 @@ _CLIENT_OPTIONS = [
 class Endpoint:
     address: str
     token: str = field(repr=False)
+    certificate: bytes | None = field(default=None, repr=False)  # the only one that a worker trusts
+
+
+def listen(server: grpc.aio.Server, host: str, token: str) -> Endpoint:
+    """Opens a free port: in the clear on loopback, and anywhere else with TLS, under a certificate of its own."""
+    name = f"[{host}]" if ":" in host else host
+    if ipaddress.ip_address(host).is_loopback:
+        return Endpoint(f"{name}:{server.add_insecure_port(f'{name}:0')}", token)
+    key, certificate = make_certificate()
+    port = server.add_secure_port(f"{name}:0", grpc.ssl_server_credentials([(key, certificate)]))
+    return Endpoint(f"{name}:{port}", token, certificate)
 
 
 def open_channel(endpoint: Endpoint) -> grpc.Channel:
-    return grpc.insecure_channel(endpoint.address, options=_CLIENT_OPTIONS)
+    if endpoint.certificate is None:
+        return grpc.insecure_channel(endpoint.address, options=_CLIENT_OPTIONS)
+    options = [*_CLIENT_OPTIONS, ("grpc.ssl_target_name_override", SERVER_NAME)]
+    return grpc.secure_channel(endpoint.address, grpc.ssl_channel_credentials(endpoint.certificate), options)

@@ -16,7 +16,7 @@ class Array(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Trajectory(_message.Message):
-    __slots__ = ("sequence", "obs", "action", "log_prob", "reward", "terminated", "truncated", "valid", "final_obs", "episode_returns", "episode_lengths", "peak_return", "exploration_level", "weights_version", "waited_seconds")
+    __slots__ = ("sequence", "obs", "action", "log_prob", "reward", "terminated", "truncated", "valid", "final_obs", "episode_returns", "episode_lengths", "peak_return", "exploration_level", "weights_version", "waited_seconds", "steps_before")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     OBS_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class Trajectory(_message.Message):
     EXPLORATION_LEVEL_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_VERSION_FIELD_NUMBER: _ClassVar[int]
     WAITED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_BEFORE_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     obs: Array
     action: Array
@@ -47,7 +48,8 @@ class Trajectory(_message.Message):
     exploration_level: float
     weights_version: int
     waited_seconds: float
-    def __init__(self, sequence: _Optional[int] = ..., obs: _Optional[_Union[Array, _Mapping]] = ..., action: _Optional[_Union[Array, _Mapping]] = ..., log_prob: _Optional[_Union[Array, _Mapping]] = ..., reward: _Optional[_Union[Array, _Mapping]] = ..., terminated: _Optional[_Union[Array, _Mapping]] = ..., truncated: _Optional[_Union[Array, _Mapping]] = ..., valid: _Optional[_Union[Array, _Mapping]] = ..., final_obs: _Optional[_Union[Array, _Mapping]] = ..., episode_returns: _Optional[_Union[Array, _Mapping]] = ..., episode_lengths: _Optional[_Union[Array, _Mapping]] = ..., peak_return: _Optional[float] = ..., exploration_level: _Optional[float] = ..., weights_version: _Optional[int] = ..., waited_seconds: _Optional[float] = ...) -> None: ...
+    steps_before: int
+    def __init__(self, sequence: _Optional[int] = ..., obs: _Optional[_Union[Array, _Mapping]] = ..., action: _Optional[_Union[Array, _Mapping]] = ..., log_prob: _Optional[_Union[Array, _Mapping]] = ..., reward: _Optional[_Union[Array, _Mapping]] = ..., terminated: _Optional[_Union[Array, _Mapping]] = ..., truncated: _Optional[_Union[Array, _Mapping]] = ..., valid: _Optional[_Union[Array, _Mapping]] = ..., final_obs: _Optional[_Union[Array, _Mapping]] = ..., episode_returns: _Optional[_Union[Array, _Mapping]] = ..., episode_lengths: _Optional[_Union[Array, _Mapping]] = ..., peak_return: _Optional[float] = ..., exploration_level: _Optional[float] = ..., weights_version: _Optional[int] = ..., waited_seconds: _Optional[float] = ..., steps_before: _Optional[int] = ...) -> None: ...
 
 class Control(_message.Message):
     __slots__ = ("credits", "env_steps", "worker_index", "num_workers", "trajectory_steps", "trajectory_seconds", "weights_version", "weights")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rollcast.exploration.strategy import Context, Exploration
     from rollcast.job.policy_file import load_policy
     from rollcast.job.run_folder import Run
-    from rollcast.job.training import train
+    from rollcast.job.training import resume, train
     from rollcast.policies.policy import Policy
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "RunFailed",
     "UsageError",
     "load_policy",
+    "resume",
     "train",
 ]
 
@@ -35,6 +36,7 @@ _HOMES = {
     "RunFailed": "errors",
     "UsageError": "errors",
     "load_policy": "job.policy_file",
+    "resume": "job.training",
     "train": "job.training",
 }
 

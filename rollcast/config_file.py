@@ -65,6 +65,14 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
+def format_assignments(values: Mapping[str, Any]) -> list[str]:
+    """Command-line arguments that `parse_assignments` reads back."""
+    lists = {
+        name: yaml.dump([value], Dumper=_Dumper, default_flow_style=True, width=2**30) for name, value in values.items()
+    }
+    return [f"--set={name}={text.strip()[1:-1]}" for name, text in lists.items()]
+
+
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for name, value in overrides.items():

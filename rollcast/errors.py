@@ -1,6 +1,8 @@
 """The exceptions that rollcast raises."""
 
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -18,6 +20,17 @@ class RunFailed(RollcastError):
 
 class BadData(RollcastError):
     """A trajectory or a set of weights that is malformed or not finite."""
+
+
+@contextmanager
+def failures_as_ours() -> Iterator[None]:
+    """Any other exception, such as one from the user's env, becomes RunFailed with its traceback as the message."""
+    try:
+        yield
+    except RollcastError:
+        raise
+    except Exception as error:
+        raise RunFailed("".join(traceback.format_exception(error)).rstrip()) from error
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gymnasium.envs.registration import EnvSpec
 
 from rollcast.policies.spaces import Spaces
+from rollcast.policies.state import State
 from rollcast.settings import Settings
 
 EnvSource = EnvSpec | str | Callable[..., Any]
@@ -15,3 +16,6 @@ class Plan(NamedTuple):
     settings: Settings  # with every default resolved
     spaces: Spaces
     env: EnvSource  # a registered env travels as its spec, because registration holds in one process only
+    epoch: int = 0  # 0 in a new run, and higher each time it is resumed from a newer checkpoint
+    seconds_before: float = 0.0  # of training, in the epochs before
+    warm_start: State | None = None  # the policy that `init_from` names

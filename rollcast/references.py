@@ -42,8 +42,8 @@ def is_loaded(reference: str) -> bool:
 def describe(reference: Reference) -> str:
     """A name to store, which does not depend on the working folder."""
     if isinstance(reference, str):
-        source, colon, name = reference.rpartition(":")
-        return f"{Path(source).expanduser().resolve()}{colon}{name}" if source.endswith(".py") else reference
+        path, name = split_file(reference)
+        return f"{path}:{name}" if path else reference
     module = sys.modules.get(getattr(reference, "__module__", ""))
     file = getattr(module, "__file__", None)
     source = str(Path(file).resolve()) if file and not getattr(module, "__package__", "") else reference.__module__
@@ -52,12 +52,28 @@ def describe(reference: Reference) -> str:
     return name
 
 
+def split_file(reference: object, folder: Path | None = None) -> tuple[Path | None, str]:
+    """The full path and the name in `file.py:Name`. The path is None for any other kind of reference."""
+    source, _, name = reference.rpartition(":") if isinstance(reference, str) else ("", "", "")
+    return ((folder or Path()) / Path(source).expanduser()).resolve() if source.endswith(".py") else None, name
+
+
+def anchor(reference: Reference, folder: Path) -> Reference:
+    """A file that is named in a config file, or a run, is looked for beside it first."""
+    path, name = split_file(reference, folder)
+    return f"{path}:{name}" if path and path.is_file() else reference
+
+
+def missing_file(path: Path) -> UsageError:
+    return unknown_name("file", str(path), map(str, path.parent.glob("*.py")))
+
+
 def import_source(source: str) -> ModuleType:
     """Imports a `.py` file, or a module that is installed or in the working folder."""
     try:
         if source.endswith(".py"):
             return _import_file(Path(source).expanduser().resolve())
-        _add_to_path(Path.cwd())
+        add_to_path(Path.cwd())
         return importlib.import_module(source)
     except ImportError as error:
         raise UsageError(f"Could not import {source}: {error}.") from error
@@ -65,10 +81,10 @@ def import_source(source: str) -> ModuleType:
 
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
-        raise unknown_name("file", str(path), map(str, path.parent.glob("*.py")))
+        raise missing_file(path)
     if module := _module_of(path):
         return module
-    _add_to_path(path.parent)  # for its sibling modules
+    add_to_path(path.parent)  # for its sibling modules
     found = importlib.util.find_spec(path.stem) if path.stem.isidentifier() and path.stem not in sys.modules else None
     if found and found.origin and Path(found.origin) == path:
         return importlib.import_module(path.stem)
@@ -92,6 +108,6 @@ def _module_of(path: Path) -> ModuleType | None:
     return None
 
 
-def _add_to_path(folder: Path) -> None:
+def add_to_path(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))  # last, so that a user's `random.py` shadows nothing

@@ -5,12 +5,12 @@ from zlib import crc32
 
 import numpy as np
 
-Purpose = Literal["weights", "updates", "envs", "exploration", "warmup", "evaluation"]
+Purpose = Literal["weights", "updates", "envs", "exploration", "warmup", "evaluation", "scoring"]
 
 
-def generator(seed: int, purpose: Purpose, serial: int = 0) -> np.random.Generator:
-    """`serial` numbers every worker that a run starts, so a replacement never repeats the one before it."""
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(crc32(purpose.encode()), serial)))
+def generator(seed: int, purpose: Purpose, serial: int = 0, epoch: int = 0) -> np.random.Generator:
+    """`serial` numbers every worker that a run starts, and `epoch` its resumes, so that none repeats another."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(crc32(purpose.encode()), serial, epoch)))
 
 
 def draw_seed(rng: np.random.Generator) -> int:

@@ -1,7 +1,7 @@
 """Every setting, defined once. Defaults marked "Derived" are chosen in `job/defaults.py`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from rollcast.config_file import merge, read_config
 from rollcast.errors import UsageError, unknown_name
-from rollcast.references import Reference, describe
+from rollcast.references import Reference, anchor, describe
 
 
 class Algo(NamedTuple):
@@ -63,6 +63,7 @@ def _setting(default: Any, description: str, rules: tuple[str, ...] = ()) -> Any
     return Field(default, description=description, json_schema_extra={"rules": list(rules)})
 
 
+LIMITS = ("steps", "stop_return", "max_seconds")
 _CRITICS = ("dqn", "ddpg", "sac")
 
 
@@ -79,6 +80,8 @@ class Settings(BaseModel):
     exploration_args: dict[str, Any] = _setting({}, "Arguments for the strategies.")
     seed: Annotated[int, Field(ge=0)] = _setting(0, "Derived: drawn at random, and recorded.")
 
+    init_from: str | None = _setting(None, "A run folder whose best policy this run starts from.")
+
     # When to stop
     steps: Count | None = _setting(None, "Stop once this many env steps are stored.")
     stop_return: float | None = _setting(None, "Stop once the greedy policy's mean return is confirmed this high.")
@@ -86,8 +89,10 @@ class Settings(BaseModel):
 
     # Where to run
     workers: Annotated[int, Field(ge=0)] | None = _setting(
-        None, "Ray workers; 0 runs all in this process. Derived from the step cost and the cores."
+        None,
+        "Ray workers; 0 runs all in this process. Derived: from the step cost, or all that a cluster fits.",
     )
+    worker_cpus: Positive = _setting(1.0, "CPUs that each worker reserves on a cluster; it may be a fraction.")
     envs_per_worker: Count = _setting(32, "Envs that a worker steps as a batch. Derived from the step cost.")
     device: Literal["auto", "cpu", "cuda"] = _setting(
         "auto", "The learner's device; `auto` takes a GPU if there is one."
@@ -131,7 +136,9 @@ class Settings(BaseModel):
     samples_per_insert: Band = _setting(
         (8, 64), "Samples trained on for each step stored, as `[low, high]` or one number."
     )
-    trajectory_steps: Count = _setting(512, "Steps in a worker's message. It grows if the fleet sends too many.")
+    trajectory_steps: Count = _setting(
+        512, "Steps in one message from every worker together; more if messages would come too often."
+    )
 
     # Evaluation
     eval_episodes: Count = _setting(20, "Greedy episodes in one evaluation.")
@@ -140,12 +147,24 @@ class Settings(BaseModel):
     )
     eval_max_steps: Count = _setting(10_000, "Cut an evaluation episode here. Derived: the env's time limit if any.")
 
+    # Faults
+    checkpoint_seconds: Positive | None = _setting(60.0, "Time between checkpoints; `null` writes none.")
+    hang_seconds: Positive = _setting(
+        30.0, "Replace a worker or evaluator that makes no step for this long. Derived: longer for a slow env."
+    )
+    fault_limit: Count = _setting(5, "End the run when the same fault comes this many times in quick succession.")
+
     @field_validator("algo")
     @classmethod
     def _known_algo(cls, name: str) -> str:
         if name not in ALGOS:
             raise unknown_name("algorithm", name, ALGOS)
         return name
+
+    @field_validator("init_from", mode="before")
+    @classmethod
+    def _path_as_text(cls, path: Any) -> Any:
+        return str(path) if isinstance(path, PathLike) else path
 
     @model_validator(mode="after")
     def _ordered_band(self) -> Self:
@@ -157,23 +176,37 @@ class Settings(BaseModel):
     def rule(self) -> str:
         return ALGOS[self.algo].rule
 
-    def reads(self, name: str) -> bool:
-        """Whether this run's algorithm has any use for a setting."""
-        extra: Any = type(self).model_fields[name].json_schema_extra
-        return not extra or not extra["rules"] or self.rule in extra["rules"]
-
     def to_plain(self) -> dict[str, Any]:
         """The settings that apply, as data to store."""
-        values = {name: value for name, value in self if self.reads(name)}
+        values = {name: value for name, value in self if applies(name, self.algo)}
         values["env"] = describe(self.env)
         values["encoder"] = self.encoder and describe(self.encoder)
         values["exploration"] = "+".join(map(describe, self.exploration))
         return values
 
 
+def applies(name: str, algo: str) -> bool:
+    """Whether an algorithm has any use for a setting."""
+    extra: Any = Settings.model_fields[name].json_schema_extra
+    return not extra or not extra["rules"] or ALGOS[algo].rule in extra["rules"]
+
+
+def map_references(values: Mapping[str, Any], change: Callable[[Reference], Reference]) -> dict[str, Any]:
+    """The settings, with each one that can name the user's code changed."""
+    changed = {**values, **{name: change(values[name]) for name in ("env", "encoder") if values.get(name)}}
+    if values.get("exploration"):
+        parts = tuple(map(change, _strategies(values["exploration"])))
+        changed["exploration"] = "+".join(map(str, parts)) if isinstance(values["exploration"], str) else parts
+    return changed
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    return map_references(read_config(path), lambda reference: anchor(reference, path.parent))
+
+
 def gather(env: Reference | None, config: str | PathLike[str] | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """What the user has set: `env` and `given` override the config file."""
-    values = merge(read_config(Path(config)) if config else {}, given)
+    values = merge(read_settings(Path(config).expanduser()) if config else {}, given)
     return values if env is None else values | {"env": env}
 
 

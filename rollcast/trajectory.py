@@ -27,6 +27,7 @@ class Trajectory(NamedTuple):
     exploration_level: float = 0.0
     weights_version: int = 0
     waited_seconds: float = 0.0  # for credit, since the trajectory before
+    steps_before: int = 0  # that this worker has collected
 
     @property
     def ended(self) -> np.ndarray:
@@ -56,8 +57,8 @@ class Orders(NamedTuple):
     weights: Weights | None = None  # None when the worker has the newest
 
 
-def check_trajectory(trajectory: Trajectory, spaces: Spaces, steps_before: int = 0) -> None:
-    """Raises BadData unless it is fit for replay. `steps_before` is its sender's count, for the message."""
+def check_trajectory(trajectory: Trajectory, spaces: Spaces) -> None:
+    """Raises BadData unless it is fit for replay."""
     _check_layout(trajectory, spaces)
     valid, ended = trajectory.valid, trajectory.ended
     if (ended & ~valid).any() or (valid[:-1] & ~ended[:-1] & ~valid[1:]).any():
@@ -69,7 +70,7 @@ def check_trajectory(trajectory: Trajectory, spaces: Spaces, steps_before: int =
         if not good.all():
             where = tuple(np.argwhere(~good)[0])
             t, env = np.argwhere(ended)[where[0]] if name in ("final_obs", "episode_returns") else where[:2]
-            step = steps_before + np.count_nonzero(valid[:t]) + np.count_nonzero(valid[t, : env + 1])
+            step = trajectory.steps_before + np.count_nonzero(valid[:t]) + np.count_nonzero(valid[t, : env + 1])
             raise BadData(f"{name} is {array[where]} at step {step} (env {env}): not finite, or outside its space")
     if not math.isfinite(trajectory.peak_return + trajectory.exploration_level + trajectory.waited_seconds):
         raise BadData("peak_return, exploration_level or waited_seconds is not finite")

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from torch import Tensor
+from torch.nn import functional as F
 
 
 class Windows(NamedTuple):
@@ -18,3 +19,7 @@ class Windows(NamedTuple):
     taken: Tensor  # [B, T] 1 for a real step, 0 past the end
     terminated: Tensor  # [B] whether the last observation ended its episode for good; not so at a time limit
     weight: Tensor  # [B] importance weight
+
+    def terminal_steps(self) -> Tensor:
+        """1 for a step that ended its episode for good. [B, T]."""
+        return (self.taken - F.pad(self.taken[:, 1:], (0, 1))) * self.terminated.unsqueeze(1)

@@ -5,8 +5,9 @@ import torch
 
 from rollcast.actors.rollout import Rollout
 from rollcast.exploration.registry import STRATEGIES, suits
-from rollcast.job.planning import make_plan
+from rollcast.job.planning import inspect_env, resolve_settings
 from rollcast.learner.learner import Learner
+from rollcast.plan import Plan
 from rollcast.settings import ALGOS
 from rollcast.trajectory import Orders, Trajectory
 from tests import envs
@@ -21,6 +22,11 @@ SMALL = {
     "envs_per_worker": 4,
 }
 PAIRS = [(algo, name) for algo in ALGOS for name, kind in STRATEGIES.items() if suits(kind, algo)]
+
+
+def make_plan(values):
+    source, facts = inspect_env(values)
+    return Plan(resolve_settings(values, facts, torch.cuda.device_count()), facts.spaces, source)
 
 
 def plan_for(env, **settings):

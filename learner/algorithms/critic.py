@@ -1,5 +1,7 @@
 """Trains the critics of a Box action, for DDPG and SAC."""
 
+from typing import Any
+
 from torch import Tensor
 
 from rollcast.learner.algorithms.rule import Outcome
@@ -14,6 +16,7 @@ class CriticTrainer:
         self.critics, self.huber_delta = critics, settings.huber_delta
         self.optimizer = Adam(critics.parameters(), settings.learning_rate)
         self.target = Target(critics, self.optimizer, settings.target_update_rate)
+        self.parts: dict[str, Adam | Target[Any]] = {"critic_optimizer": self.optimizer, "critic_target": self.target}
 
     def update(self, batch: Batch, next_action: Tensor) -> Outcome:
         returns = self.critics.returns

@@ -1,5 +1,7 @@
 """Deterministic policy gradients. Twin critics, target noise and a delayed actor make TD3; atoms make D4PG."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -30,6 +32,11 @@ class DDPG:
         self.critic = CriticTrainer(model.critics, settings)
         self.optimizer = Adam(model.network.parameters(), settings.learning_rate)
         self.target = Target(model.network, self.optimizer, settings.target_update_rate)
+        self.parts: dict[str, Adam | Target[Any]] = {
+            **self.critic.parts,
+            "actor_optimizer": self.optimizer,
+            "actor_target": self.target,
+        }
 
     def prepare(self, windows: Windows) -> Batch:
         return n_step(windows, self.settings.gamma)

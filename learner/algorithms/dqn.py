@@ -1,5 +1,7 @@
 """Q-learning, with double, dueling, distributional and ensemble parts."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -24,6 +26,7 @@ class DQN:
         self.windows_per_update = settings.batch_size
         self.optimizer = Adam(model.parameters(), settings.learning_rate)
         self.target = Target(model, self.optimizer, settings.target_update_rate)
+        self.parts: dict[str, Adam | Target[Any]] = {"optimizer": self.optimizer, "target": self.target}
 
     def prepare(self, windows: Windows) -> Batch:
         return n_step(windows, self.settings.gamma)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
+from rollcast.learner.optimizer import Adam, Target
 from rollcast.windows import Windows
 
 
@@ -15,6 +16,7 @@ class Outcome(NamedTuple):
 class Rule(Protocol):
     every_obs: bool  # whether it reads the observations inside a window
     windows_per_update: int
+    parts: dict[str, Adam | Target[Any]]  # all that it keeps besides the model, under the names that checkpoints use
 
     def prepare(self, windows: Windows) -> Any:
         """A named tuple of [B, ...] tensors, made once for several updates."""

@@ -29,6 +29,7 @@ class SAC:
         self.log_temperature = nn.Parameter(torch.tensor(math.log(FIRST_TEMPERATURE), device=device))
         self.target_entropy = -model.action_spec.size
         self.optimizer = Adam([*model.network.parameters(), self.log_temperature], settings.learning_rate)
+        self.parts = self.critic.parts | {"actor_optimizer": self.optimizer}
 
     def prepare(self, windows: Windows) -> Batch:
         return n_step(windows, self.settings.gamma)

@@ -1,10 +1,12 @@
 """V-trace actor-critic: recent windows, corrected with the log-probabilities that workers recorded."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from rollcast.learner.algorithms.rule import Outcome
-from rollcast.learner.optimizer import Adam
+from rollcast.learner.optimizer import Adam, Target
 from rollcast.policies.distributions import Categorical
 from rollcast.policies.models import ActorCriticModel
 from rollcast.settings import Settings
@@ -32,6 +34,7 @@ class VTrace:
         self.model, self.settings = model, settings
         self.windows_per_update = max(1, settings.batch_size // settings.n_step)
         self.optimizer = Adam(model.parameters(), settings.learning_rate)
+        self.parts: dict[str, Adam | Target[Any]] = {"optimizer": self.optimizer}
 
     def prepare(self, windows: Windows) -> Windows:
         return windows
@@ -42,10 +45,9 @@ class VTrace:
         policy = Categorical(everywhere.log_probs.view(count, length + 1, -1)[:, :-1])
         values, log_prob = flat_values.view(count, length + 1), policy.log_prob(batch.action)
         with torch.no_grad():
-            next_taken = torch.cat([batch.taken[:, 1:], torch.zeros_like(batch.taken[:, :1])], dim=1)
-            ends = (batch.taken - next_taken) * batch.terminated.unsqueeze(1)
+            discount = self.settings.gamma * (1 - batch.terminal_steps())
             ratio = (log_prob - batch.log_prob).clamp(max=0).exp() * batch.taken
-            targets, advantages = vtrace(values, ratio, batch.reward, self.settings.gamma * (1 - ends))
+            targets, advantages = vtrace(values, ratio, batch.reward, discount)
         share = batch.taken * batch.weight.unsqueeze(1) / batch.taken.sum().clamp(min=1)
         errors = values[:, :-1] - targets
         value_loss = 0.5 * (errors.square() * share).sum()

@@ -9,6 +9,9 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from rollcast.cli.figures import figures
+from rollcast.job.cluster.desk import job_id
+from rollcast.job.recorder import Watcher
 from rollcast.job.run_folder import Run
 from rollcast.plan import Plan
 from rollcast.references import describe
@@ -24,7 +27,7 @@ _BOTTLENECKS = {
 _ENDINGS = {"solved": "Reached the target", "finished": "Reached the limit", "interrupted": "Interrupted"}
 
 
-class Progress:
+class Progress(Watcher):
     def __init__(self) -> None:
         self.console = Console(markup=False, highlight=False, emoji=False)
         self.live = Live(console=self.console, auto_refresh=False) if self.console.is_interactive else None
@@ -46,7 +49,7 @@ class Progress:
             f"{settings.steps:,} steps" if settings.steps else "",
             f"{settings.max_seconds:g} s" if settings.max_seconds else "",
         ]
-        fleet = {0: "in one process", 1: "with 1 worker", None: "with every free CPU"}.get(settings.workers)
+        fleet = {0: "in one process", 1: "with 1 worker", None: "with as many workers as fit"}.get(settings.workers)
         self.on_notice(
             f"Training {settings.algo} ({settings.to_plain()['exploration']}) on {describe(settings.env)} "
             f"{fleet or f'with {settings.workers} workers'}, until {' or '.join(filter(None, limits))}."
@@ -57,17 +60,17 @@ class Progress:
         self.console.print(text, soft_wrap=True)
 
     def on_metrics(self, row: dict[str, Any]) -> None:
-        figures, seconds = _figures(row) | {"device": self.device}, row["train_seconds"]
+        shown, seconds = figures(row) | {"device": self.device}, row["train_seconds"]
         if self.live:
-            figures["bottleneck"] += f" ({_BOTTLENECKS[row['bottleneck']]})"
+            shown["bottleneck"] += f" ({_BOTTLENECKS[row['bottleneck']]})"
             table = Table.grid(padding=(0, 2))
-            for name, text in figures.items():
+            for name, text in shown.items():
                 table.add_row(Text(name, style="dim"), Text(text))
             self.live.start()
             self.live.update(table, refresh=True)
         elif seconds - self._line_at >= min(LINE_SPACING * seconds, MAX_LINE_SECONDS):
             self._line_at = seconds
-            self.on_notice(" | ".join(f"{name} {text}" for name, text in figures.items()))
+            self.on_notice(" | ".join(f"{name} {text}" for name, text in shown.items()))
 
     def on_end(self, run: Run) -> None:
         summary = run.summary
@@ -81,23 +84,6 @@ class Progress:
             self.on_notice(f"Best policy: {summary['eval_return']:.6g} over {summary['eval_episodes']} episodes.")
         if summary["eval_capped_episodes"]:
             self.on_notice(f"{summary['eval_capped_episodes']} of those had not ended, and were cut at eval_max_steps.")
-        self.on_notice(f"Score it again with: rollcast evaluate {shlex.quote(str(run.path))}")
-
-
-def _figures(row: dict[str, Any]) -> dict[str, str]:
-    def show(name: str, form: str) -> str:
-        return format(row[name], form) if name in row else "-"
-
-    minutes, seconds = divmod(round(row["train_seconds"]), 60)
-    return {
-        "time": f"{minutes // 60}:{minutes % 60:02}:{seconds:02}",
-        "steps": show("env_steps", ","),
-        "return": show("episode_return", ".4g"),
-        "greedy return": show("eval_return", ".4g"),
-        "steps/s": show("steps_per_second", ",.0f"),
-        "updates/s": show("updates_per_second", ",.0f"),
-        "replay ratio": show("samples_per_insert", ".1f"),
-        "weight lag": show("weight_lag", ".0f"),
-        "workers": str(row.get("workers", 0)),
-        "bottleneck": row["bottleneck"],
-    }
+        if not job_id():
+            command = "resume" if summary["status"] == "interrupted" else "evaluate"
+            self.on_notice(f"Next: rollcast {command} {shlex.quote(str(run.path))}")

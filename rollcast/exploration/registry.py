@@ -50,6 +50,10 @@ class Agent(NamedTuple):
     strategy: Exploration  # the one that acts
     bonuses: list[Exploration]  # a worker builds only those that adapt the model
 
+    @property
+    def strategies(self) -> list[Exploration]:
+        return [self.strategy, *self.bonuses]
+
 
 def build_agent(settings: Settings, spaces: Spaces, num_envs: int, rng: np.random.Generator) -> Agent:
     """Every process of a run starts from the same weights. `num_envs` is 0 on the learner."""

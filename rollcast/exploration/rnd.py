@@ -12,20 +12,28 @@ FEATURES = 16
 
 
 class RND(Curiosity):
-    """Pays for reaching observations on which a trained network fails to imitate a fixed random one."""
+    """Pays for reaching observations on which a trained network fails to imitate a fixed random one.
+
+    Each Discrete action has its own outputs, trained only where it was taken. So an observation stays novel until
+    all its actions have been tried: otherwise replay would make it familiar before anything beyond it was reached.
+    """
 
     def __init__(self, context: Context, bonus: Amount = 1.0) -> None:
         super().__init__(context, bonus)
-        self.target = random_network(self.inputs, FEATURES)
-        self.predictor = small_network(self.inputs, FEATURES)
+        self.heads = self.spaces.action.size if self.spaces.action.kind == "Discrete" else 1
+        self.target = random_network(self.inputs, self.heads * FEATURES)
+        self.predictor = small_network(self.inputs, self.heads * FEATURES)
 
     def exploration_loss(self, windows: Windows) -> Tensor:
-        return (self._error(windows.obs[:, 1:2]).squeeze(1) * windows.weight).mean()
+        errors = self._errors(windows.obs[:, :1]).squeeze(1)
+        taken = errors.gather(1, windows.action[:, :1]) if self.heads > 1 else errors
+        return (taken.squeeze(1) * windows.weight).mean()
 
     def exploration_bonus(self, windows: Windows) -> Tensor:
-        return self.bonus * self._error(windows.obs[:, 1:]).clamp(max=1)
+        novelty = self._errors(windows.obs[:, 1:]).amax(dim=-1).clamp(max=1)
+        return self.bonus * novelty * (1 - windows.terminal_steps())  # nothing is left to try after the end
 
-    def _error(self, obs: Tensor) -> Tensor:
-        """[B, T, ...] -> [B, T]."""
+    def _errors(self, obs: Tensor) -> Tensor:
+        """[B, T, ...] -> [B, T, heads]."""
         flat = obs.reshape(*obs.shape[:2], -1)
-        return (self.predictor(flat) - self.target(flat)).square().mean(dim=-1)
+        return (self.predictor(flat) - self.target(flat)).square().unflatten(-1, (self.heads, FEATURES)).mean(dim=-1)

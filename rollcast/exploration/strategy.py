@@ -42,6 +42,7 @@ class Exploration(nn.Module):
     rules: ClassVar[tuple[str, ...]] = ("dqn", "ddpg", "sac")  # add "vtrace" only if log-probabilities are exact
     acts: ClassVar[bool] = True  # False for a bonus, which is combined with a way of acting
     hoped_return: ClassVar[float] = 0.0  # rewards are scaled as if a return this large had been seen
+    defaults: ClassVar[dict[str, Any]] = {}  # settings that it works best with, unless the user gives others
 
     policy: Policy  # set once the model is adapted
 

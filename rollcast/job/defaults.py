@@ -6,12 +6,14 @@ import os
 import secrets
 from typing import Any
 
+from rollcast.exploration.registry import find_strategy
 from rollcast.job.probe import EnvFacts
 from rollcast.learner.replay import row_bytes
 from rollcast.plan import Plan
-from rollcast.settings import ALGOS, Settings
+from rollcast.settings import ALGOS, Settings, applies
 
 STEP_BUDGET = 1_000_000
+BUILD_SECONDS = 30  # for all of a worker's envs
 REPLAY_BYTES = 4 * 10**9
 THREADED_WORK = 15_000_000  # multiplications in one forward pass of a batch
 LEARNER_STEPS_PER_SECOND = {"cpu": 20_000, "cuda": 200_000}  # roughly, with small networks
@@ -21,19 +23,25 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def derive_defaults(given: Settings, facts: EnvFacts, device: str) -> dict[str, Any]:
+def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: bool) -> dict[str, Any]:
     """`given` holds the user's settings, in its `model_fields_set`."""
     chosen = given.model_fields_set
     obs, action = facts.spaces
     algo = given.algo if "algo" in chosen else "dqn" if action.kind == "Discrete" else "ddpg"
     wanted_workers = math.ceil(facts.step_seconds * LEARNER_STEPS_PER_SECOND[device])
+    # In one process no clock decides anything, so that a seed repeats.
+    envs = (
+        given.envs_per_worker if "envs_per_worker" in chosen else 16 if given.workers == 0 else _envs_per_worker(facts)
+    )
     defaults = {
         "algo": algo,
         "seed": secrets.randbelow(2**31),
-        "workers": max(1, min(usable_cores() - 1, wanted_workers)),
-        # In one process no clock decides anything, so that a seed repeats.
-        "envs_per_worker": 16 if given.workers == 0 else _envs_per_worker(facts.step_seconds),
-        "hidden_sizes": (_width(math.prod(obs.input_shape) + action.size),) * 2,
+        "workers": None if on_cluster else max(1, min(usable_cores() - 1, wanted_workers)),
+        "envs_per_worker": envs,
+        "hang_seconds": given.hang_seconds
+        if given.workers == 0
+        else max(given.hang_seconds, _hang_seconds(facts, envs)),
+        "hidden_sizes": (_width(math.prod(obs.shape) + action.size),) * 2,
         "capacity_steps": min(given.capacity_steps, REPLAY_BYTES // row_bytes(facts.spaces)),
     }
     if facts.time_limit:
@@ -42,23 +50,32 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str) -> dict[str, 
         defaults["eval_max_steps"] = facts.time_limit
     if given.steps is None and given.stop_return is None and given.max_seconds is None:
         defaults |= {"stop_return": facts.reward_threshold, "steps": STEP_BUDGET}
-    return defaults | ALGOS[algo].settings
+    defaults |= ALGOS[algo].settings
+    for strategy in given.exploration:
+        wishes = find_strategy(strategy).defaults
+        defaults |= {name: value for name, value in wishes.items() if applies(name, algo)}
+    return defaults
 
 
-def _envs_per_worker(step_seconds: float) -> int:
+def _envs_per_worker(facts: EnvFacts) -> int:
     """Enough to spread the cost of a pass through the model. More would only make episodes end later."""
-    return 32 if step_seconds < 400e-6 else 8 if step_seconds < 4e-3 else 1
+    worthwhile = 32 if facts.step_seconds < 400e-6 else 8 if facts.step_seconds < 4e-3 else 1
+    return max(1, min(worthwhile, int(BUILD_SECONDS / (facts.build_seconds + facts.reset_seconds))))
+
+
+def _hang_seconds(facts: EnvFacts, envs: int) -> int:
+    return round(envs * (10 * (facts.step_seconds + facts.reset_seconds) + facts.build_seconds / 2))
 
 
 def _width(inputs_and_actions: int) -> int:
     return 64 if inputs_and_actions <= 6 else 128 if inputs_and_actions <= 12 else 256
 
 
-def learner_threads(plan: Plan) -> int:
+def learner_threads(plan: Plan, beside_workers: bool = True) -> int:
     """Small matrices are fastest on one thread. Large ones take the cores that the workers leave."""
     settings = plan.settings
     widths = [math.prod(plan.spaces.obs.input_shape), *settings.hidden_sizes]
     work = settings.batch_size * sum(a * b for a, b in itertools.pairwise(widths))
     if settings.device == "cuda" or (work < THREADED_WORK and not settings.encoder):
         return 1
-    return max(1, min(usable_cores() - (settings.workers or 0), 8))
+    return max(1, min(usable_cores() - (settings.workers or 0) * beside_workers, 8))

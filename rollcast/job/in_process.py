@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 import torch
 
@@ -13,6 +13,7 @@ from rollcast.errors import BadData, RunFailed
 from rollcast.job.defaults import learner_threads
 from rollcast.job.interrupts import Interrupts
 from rollcast.job.recorder import Recorder
+from rollcast.learner.checkpoints.checkpointer import Checkpointer
 from rollcast.learner.learner import Learner
 from rollcast.plan import Plan
 from rollcast.trajectory import Orders, check_trajectory
@@ -24,13 +25,14 @@ def run_in_process(plan: Plan, recorder: Recorder, interrupts: Interrupts) -> No
     with _own_torch_state(plan), closing(Rollout(plan, 0)) as rollout, closing(Evaluator(plan)) as evaluator:
         loop = _Loop(plan, rollout, evaluator, recorder, interrupts)
         try:
-            loop.train()
+            try:
+                loop.train()
+            finally:
+                loop.save()
+            loop.score_last()
         finally:
-            loop.learner.halt()
-            with suppress(RunFailed):  # weights that are not finite are not saved
-                recorder.save_last(loop.learner.snapshot())
-        loop.score_last()
-        recorder.write_row(loop.learner.metrics())
+            if loop.opened:
+                recorder.write_row(loop.learner.metrics())
 
 
 class _Loop:
@@ -39,11 +41,19 @@ class _Loop:
     ) -> None:
         self.plan, self.rollout, self.evaluator = plan, rollout, evaluator
         self.recorder, self.interrupts, self.judge = recorder, interrupts, recorder.judge
+        self.opened = False
         self.learner = Learner(plan)
+        self.checkpointer = (
+            Checkpointer(self.learner, recorder.folder.path) if plan.settings.checkpoint_seconds else None
+        )
 
     def train(self) -> None:
         """Keeps to the low end of `samples_per_insert`."""
         learner, share, evaluate_at = self.learner, self.plan.settings.eval_share, 0.0
+        if self.checkpointer:
+            self.checkpointer.open()
+        self.opened = True
+        self.recorder.rewind(learner.env_steps, learner.updates)
         while not self.must_stop():
             if learner.train(only_owed=True):
                 continue
@@ -54,8 +64,24 @@ class _Loop:
             else:
                 self._collect()
 
+    def save(self) -> None:
+        self.learner.halt()
+        try:
+            # Neither a learner that could not load, nor one that has diverged, may overwrite what is saved.
+            if self.opened:
+                self.recorder.save_last(self.learner.snapshot())
+                if self.checkpointer:
+                    self.checkpointer.save()
+        finally:
+            if self.checkpointer:
+                self.checkpointer.close()
+
     def score_last(self) -> None:
-        grace = self.judge.grace_seconds(self.learner.train_seconds) if self.plan.settings.max_seconds else math.inf
+        grace = (
+            self.judge.grace_seconds(self.learner.train_seconds - self.plan.seconds_before)
+            if self.plan.settings.max_seconds
+            else math.inf
+        )
         deadline = time.monotonic() + grace
         if not self.judge.solved:
             self.judge.score(
@@ -66,6 +92,8 @@ class _Loop:
 
     def must_stop(self) -> bool:
         """Asked at every step, so it also keeps the metrics coming."""
+        if self.checkpointer:
+            self.checkpointer.tick()
         self.recorder.tick(self.learner.metrics, self.learner.snapshot)
         return self.interrupts.requested() or self.judge.solved or self.learner.limit_reached() is not None
 
@@ -74,15 +102,17 @@ class _Loop:
         orders = Orders(
             env_steps=learner.env_steps,
             # A short first trajectory starts the clock of `max_seconds`, however slow the env.
-            trajectory_steps=learner.trajectory_steps() if learner.env_steps else 1,
+            trajectory_steps=learner.trajectory_steps() if self.rollout.steps else 1,
             weights_version=learner.updates,
             weights=learner.snapshot().weights,
         )
         trajectory = self.rollout.collect(orders, self.must_stop)
         try:
-            check_trajectory(trajectory, self.plan.spaces, learner.env_steps)
+            check_trajectory(trajectory, self.plan.spaces)
         except BadData as error:
             raise RunFailed(f"Worker 0's data was refused: {error}.") from None
+        if self.checkpointer:
+            self.checkpointer.make_room(trajectory)
         learner.insert(0, trajectory)
 
 

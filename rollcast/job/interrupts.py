@@ -11,10 +11,15 @@ class Interrupts:
 
     def __init__(self) -> None:
         self.signal: int | None = None
+        self._asked = False
         self._before: dict[int, Any] = {}
 
     def requested(self) -> bool:
-        return self.signal is not None
+        return self._asked or self.signal is not None
+
+    def request(self) -> None:
+        """Asks for a stop without a signal."""
+        self._asked = True
 
     def install(self) -> None:
         """Call it again after `ray.init`, which replaces the SIGTERM handler."""

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rollcast.actors.evaluation import Wave
-from rollcast.job.run_folder import RunFolder
 from rollcast.learner.learner import Snapshot
 from rollcast.policies.state import State
+from rollcast.settings import Settings
 
 CONFIRMING_ROUNDS = 5  # of `eval_episodes` each, at most
 MARGIN = 2.0  # standard errors by which fresh episodes must clear the target
@@ -25,12 +25,12 @@ class Score(NamedTuple):
 
 
 class Judge:
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder, self.settings = folder, folder.plan.settings
+    def __init__(self, settings: Settings, save: Callable[[State, Score], bool], best: Score | None = None) -> None:
+        """`save` stores the best policy, and says whether it could."""
+        self.settings, self.save, self.best = settings, save, best
         self.latest: Score | None = None
-        self.best: Score | None = None
         self.solved = False
-        self._scored_updates = -1
+        self._scored: State | None = None
 
     def grace_seconds(self, train_seconds: float) -> float:
         """How long evaluation may go on after training has ended."""
@@ -38,7 +38,7 @@ class Judge:
 
     def score(self, snapshot: Snapshot, play: Play, abandon: Callable[[], bool]) -> int:
         """Returns the env steps that it took. Weights that have been scored are not scored again."""
-        if snapshot.updates == self._scored_updates or abandon():
+        if snapshot.weights.policy == self._scored or abandon():
             return 0
         state, size, target = snapshot.weights.policy, self.settings.eval_episodes, self.settings.stop_return
         waves: list[Wave] = []
@@ -52,7 +52,7 @@ class Judge:
             return len(returns) == goal
 
         if play_round():
-            self._scored_updates = snapshot.updates
+            self._scored = state
             verdict = None if target is not None and statistics.fmean(returns) >= target else False
             # The first round was picked for being high, so only fresh ones count towards the verdict.
             while target is not None and verdict is None and len(returns) <= CONFIRMING_ROUNDS * size and play_round():
@@ -68,8 +68,10 @@ class Judge:
             return min(each.episodes, self.settings.eval_episodes), each.mean  # a cut-off score is a last resort
 
         if self.solved or self.best is None or rank(score) >= rank(self.best):
-            self.folder.save_policy("best", state)
-            self.best = score
+            if self.save(state, score):
+                self.best = score
+            else:
+                self.solved = False  # the run goes on until it can keep what it has learned
         self.latest = score
 
 

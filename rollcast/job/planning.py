@@ -1,42 +1,79 @@
 """Turns what the user asked for into a plan, or into one clear message, before any process is started."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
-import torch
 
-from rollcast.actors.envs import find_env
+from rollcast.actors.envs import portable_env
+from rollcast.config_file import merge
 from rollcast.errors import UsageError
-from rollcast.exploration.registry import build_agent, find_strategy, settle_exploration
+from rollcast.exploration.registry import (
+    STRATEGIES,
+    build_adapted_policy,
+    build_agent,
+    find_strategy,
+    settle_exploration,
+)
 from rollcast.job.defaults import derive_defaults
+from rollcast.job.policy_file import MODEL_SETTINGS, SavedPolicy, read_policy
 from rollcast.job.probe import EnvFacts, probe_env
 from rollcast.learner.replay import row_bytes
-from rollcast.plan import Plan
+from rollcast.plan import EnvSource, Plan
 from rollcast.policies.spaces import Spaces
 from rollcast.references import resolve
-from rollcast.settings import ALGOS, Settings, parse_settings
+from rollcast.settings import ALGOS, Settings, applies, parse_settings
 
 
-def make_plan(values: Mapping[str, Any]) -> Plan:
+def inspect_env(values: Mapping[str, Any]) -> tuple[EnvSource, EnvFacts]:
     given = parse_settings(values)
     for reference in given.exploration:  # names first: building the env may take long
         find_strategy(reference)
     if given.encoder:
         resolve(given.encoder)
-    source = find_env(given.env)
-    device = _device(given.device)
-    facts = probe_env(source, given.env_kwargs)
-    return Plan(resolve_settings(values, facts, device), facts.spaces, source)
+    source = portable_env(given.env)
+    return source, probe_env(source, given.env_kwargs)
 
 
-def resolve_settings(values: Mapping[str, Any], facts: EnvFacts, device: str) -> Settings:
-    defaults = derive_defaults(parse_settings(values), facts, device)
-    stated = {name: value for name, value in values.items() if value is not None or name not in defaults}
+def warm_start(values: dict[str, Any]) -> tuple[dict[str, Any], SavedPolicy | None]:
+    """The policy that `init_from` names, and the settings with its model's as their defaults."""
+    if not values.get("init_from"):
+        return values, None
+    run = Path(values["init_from"]).expanduser().resolve()
+    saved = read_policy(run, "best")
+    # Code that the other run names is not imported unasked: the user names it again.
+    own = {name: value for name, value in saved.model.items() if name in MODEL_SETTINGS and name != "encoder"}
+    if "exploration" not in values and saved.model["exploration"] and {*saved.model["exploration"]} <= {*STRATEGIES}:
+        own |= {name: saved.model[name] for name in ("exploration", "exploration_args")}
+    algo = values.get("algo", own["algo"])
+    own = {name: value for name, value in own.items() if algo not in ALGOS or applies(name, algo)}
+    return merge(own, values) | {"init_from": str(run)}, saved
+
+
+def with_warm_start(plan: Plan, saved: SavedPolicy | None) -> Plan:
+    if saved is None:
+        return plan
+    if saved.spaces != plan.spaces:
+        raise UsageError(f"The policy in {plan.settings.init_from} was trained on other spaces than this env's.")
+    try:
+        build_adapted_policy(plan.settings, plan.spaces).set_state(saved.state)
+    except ValueError as error:
+        raise UsageError(
+            f"The policy in {plan.settings.init_from} does not fit. {error} Use its settings: {saved.model}."
+        ) from error
+    return plan._replace(warm_start=saved.state)
+
+
+def resolve_settings(values: Mapping[str, Any], facts: EnvFacts, gpus: int, on_cluster: bool = False) -> Settings:
+    given = parse_settings(values)
+    device = _device(given.device, gpus, on_cluster)
+    defaults = derive_defaults(given, facts, device, on_cluster)
+    stated = {name: value for name, value in values.items() if value is not None or name != "workers"}
     settings = parse_settings(defaults | stated | {"device": device})
     _check_algorithm(settings, facts.spaces, values)
-    _check_replay(settings, facts.spaces)
+    _check_replay(settings, facts.spaces, on_cluster)
     settings = settings.model_copy(update=settle_exploration(settings))
     policy = build_agent(settings, facts.spaces, 0, np.random.default_rng(0)).policy
     if policy.model.initial_state(1) is not None:
@@ -44,12 +81,11 @@ def resolve_settings(values: Mapping[str, Any], facts: EnvFacts, device: str) ->
     return settings
 
 
-def _device(asked: str) -> str:
-    if asked == "cpu" or not torch.cuda.device_count():
-        if asked == "cuda":
-            raise UsageError("The device is set to cuda, but torch finds no GPU here. Use --device cpu.")
-        return "cpu"
-    return "cuda"
+def _device(asked: str, gpus: int, on_cluster: bool) -> str:
+    if asked == "cuda" and not gpus:
+        where = "the cluster has no GPU" if on_cluster else "torch finds no GPU here"
+        raise UsageError(f"The device is set to cuda, but {where}. Use --device cpu.")
+    return "cuda" if gpus and asked != "cpu" else "cpu"
 
 
 def _check_algorithm(settings: Settings, spaces: Spaces, values: Mapping[str, Any]) -> None:
@@ -58,11 +94,11 @@ def _check_algorithm(settings: Settings, spaces: Spaces, values: Mapping[str, An
         valid = ", ".join(name for name, algo in ALGOS.items() if algo.actions == kind)
         raise UsageError(f"{settings.algo} does not suit this env's {kind} actions. These do: {valid}.")
     for name in values:
-        if not settings.reads(name):
+        if not applies(name, settings.algo):
             raise UsageError(f"{name} has no effect on {settings.algo}. Leave it out.")
 
 
-def _check_replay(settings: Settings, spaces: Spaces) -> None:
+def _check_replay(settings: Settings, spaces: Spaces, on_cluster: bool) -> None:
     least = max(settings.warmup_steps, 8 * settings.envs_per_worker)
     if settings.capacity_steps < least:
         raise UsageError(
@@ -70,7 +106,7 @@ def _check_replay(settings: Settings, spaces: Spaces) -> None:
             f"envs. Raise it to {least}, or lower warmup_steps and envs_per_worker."
         )
     row, memory = row_bytes(spaces), psutil.virtual_memory().total
-    if settings.device == "cpu" and row * settings.capacity_steps > memory:
+    if settings.device == "cpu" and not on_cluster and row * settings.capacity_steps > memory:
         raise UsageError(
             f"Replay would take {row * settings.capacity_steps / 1e9:.1f} GB, and this machine has {memory / 1e9:.1f}. "
             f"Set capacity_steps to {memory // 2 // row} or less."

@@ -2,25 +2,24 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import safetensors
 import safetensors.numpy
 
 from rollcast.errors import UsageError, unknown_name
 from rollcast.exploration.registry import STRATEGIES, arguments, build_adapted_policy, find_strategy
-from rollcast.plan import Plan
+from rollcast.files import CODE, FORMAT_VERSION, write_atomically
 from rollcast.policies.policy import Policy
 from rollcast.policies.spaces import Spaces
 from rollcast.policies.state import State, to_arrays, to_state
-from rollcast.references import describe, is_loaded
-from rollcast.settings import parse_settings
+from rollcast.references import add_to_path, anchor, describe, is_loaded
+from rollcast.settings import Settings, map_references, parse_settings
 
-FORMAT_VERSION = 1
 WHICH = ("best", "last")
-_MODEL_SETTINGS = (
+MODEL_SETTINGS = (
     "algo",
     "encoder",
     "hidden_sizes",
@@ -29,7 +28,6 @@ _MODEL_SETTINGS = (
     "atoms",
     "critics",
     "smoothing_coefficient",
-    "gamma",
 )
 
 
@@ -37,28 +35,36 @@ def policy_path(run: Path, which: str) -> Path:
     return run / f"policy-{which}.safetensors"
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """A reader sees the old file or the new one, even after a crash."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
-def save_policy(path: Path, plan: Plan, state: State) -> None:
-    plain = plan.settings.to_plain()
-    model = {name: plain[name] for name in _MODEL_SETTINGS if name in plain}
-    adapters = [each for each in plan.settings.exploration if find_strategy(each).defines("adapt_model")]
-    model["exploration"] = [describe(each) for each in adapters]
-    model["exploration_args"] = {
-        name: value
-        for each in adapters
-        for name, value in arguments(find_strategy(each), plan.settings.exploration_args).items()
+def describe_model(settings: Settings) -> dict[str, Any]:
+    """The settings that give a model its shape, all stated, so that no later default can change it."""
+    plain = settings.to_plain()
+    adapters = [each for each in settings.exploration if find_strategy(each).defines("adapt_model")]
+    return {name: plain[name] for name in MODEL_SETTINGS if name in plain} | {
+        "exploration": [describe(each) for each in adapters],
+        "exploration_args": {
+            name: value
+            for each in adapters
+            for name, value in arguments(find_strategy(each), settings.exploration_args).items()
+        },
     }
-    header = {"format_version": FORMAT_VERSION, "spaces": plan.spaces.to_plain(), "model": model}
+
+
+def save_policy(
+    path: Path, model: Mapping[str, Any], spaces: Spaces, state: State, score: Mapping[str, Any] | None = None
+) -> None:
+    header = {"format_version": FORMAT_VERSION, "spaces": spaces.to_plain(), "model": model, "score": score}
     write_atomically(path, safetensors.numpy.save(to_arrays(state), {"rollcast": json.dumps(header)}))
+
+
+class SavedPolicy(NamedTuple):
+    model: dict[str, Any]  # as `describe_model` gave it
+    spaces: Spaces
+    state: State
+    score: dict[str, Any] | None
+
+
+def saved_score(run: Path) -> dict[str, Any] | None:
+    return read_policy(run, "best").score if policy_path(run, "best").exists() else None
 
 
 def load_policy(run: str | os.PathLike[str], which: str = "best", *, import_code: bool = False) -> Policy:
@@ -67,23 +73,25 @@ def load_policy(run: str | os.PathLike[str], which: str = "best", *, import_code
     Loading runs no code. A policy made with your own encoder, or with a strategy of yours that adapts the model,
     needs that class: import it first, or pass `import_code=True` to import the file that the run names.
     """
-    if which not in WHICH:
-        raise unknown_name("policy", which, WHICH)
-    path = policy_path(Path(run).expanduser(), which)
-    header, arrays = _read(path)
-    model = header["model"]
+    run = Path(run).expanduser()
+    model, spaces, state, _ = read_policy(run, which)
+    if import_code and (run / CODE).is_dir():
+        add_to_path((run / CODE).resolve())
     for reference in [model["encoder"], *model["exploration"]]:
         if reference and reference not in STRATEGIES and not (import_code or is_loaded(reference)):
             raise UsageError(
                 f"This policy needs {reference}. Import it first, "
                 "or if you trust the run folder, call load_policy(..., import_code=True)."
             )
-    policy = build_adapted_policy(parse_settings({"env": "", **model}), Spaces.from_plain(header["spaces"]))
-    policy.set_state(to_state(arrays))
+    policy = build_adapted_policy(parse_settings({"env": "", **model}), spaces)
+    policy.set_state(state)
     return policy
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read_policy(run: Path, which: str) -> SavedPolicy:
+    if which not in WHICH:
+        raise unknown_name("policy", which, WHICH)
+    path = policy_path(run, which)
     if not path.is_file():
         raise UsageError(f"{path.parent} holds no {path.name}. Give the folder of a run that has trained.")
     try:
@@ -95,4 +103,5 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         raise UsageError(f"{path} is damaged, or is not a rollcast policy: {error}") from error
     if version != FORMAT_VERSION:
         raise UsageError(f"{path} has format version {version}, and this rollcast reads {FORMAT_VERSION}. Upgrade it.")
-    return header, arrays
+    model = map_references(header["model"], lambda reference: anchor(reference, run))
+    return SavedPolicy(model, Spaces.from_plain(header["spaces"]), to_state(arrays), header["score"])

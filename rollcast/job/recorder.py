@@ -1,36 +1,62 @@
-"""Writes down a run as it goes, whichever way it is being run."""
+"""Writes down a run as it goes, whichever way it is being run. A full disk is reported, and does not end the run."""
 
+import threading
 import time
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
-from rollcast.job.judge import Judge
+from rollcast.files import FORMAT_VERSION
+from rollcast.job.judge import Judge, Score
+from rollcast.job.policy_file import saved_score
 from rollcast.job.run_folder import Run, RunFolder
 from rollcast.learner.learner import Snapshot
 from rollcast.plan import Plan
+from rollcast.policies.state import State
 
 ROW_SECONDS = 1.0
 SAVE_SECONDS = 30.0
+ROLES = ("worker", "learner", "evaluator")
 
 
-class Watcher(Protocol):
+class Watcher:
     """Follows a run, as the progress display does."""
 
-    def on_start(self, plan: Plan, folder: str) -> None: ...
+    def on_start(self, plan: Plan, folder: str) -> None:
+        pass
 
-    def on_metrics(self, row: dict[str, Any]) -> None: ...
+    def on_metrics(self, row: dict[str, Any]) -> bool | None:
+        """Returning True stops the run."""
+        return None
 
-    def on_notice(self, text: str) -> None: ...
+    def on_notice(self, text: str) -> None:
+        pass
 
 
 class Recorder:
-    def __init__(self, folder: RunFolder, watcher: Watcher | None, started: float) -> None:
-        self.folder, self.watcher, self.started = folder, watcher, started
-        self.judge = Judge(folder)
-        self.row: dict[str, Any] = {"env_steps": 0, "updates": 0, "train_seconds": 0.0}
+    def __init__(self, folder: RunFolder, watcher: Watcher, stop: Callable[[], None], started: float) -> None:
+        self.folder, self.watcher, self.stop, self.started = folder, watcher, stop, started
+        earlier = saved_score(folder.path)
+        self.judge = Judge(folder.plan.settings, self._save_best, Score(**earlier) if earlier else None)
+        self.row: dict[str, Any] = {"env_steps": 0, "updates": 0, "train_seconds": folder.plan.seconds_before}
+        self.restarts = {f"{role}_restarts": 0 for role in ROLES}
+        self.last: Snapshot | None = None
         self._row_at = self._saved_at = time.monotonic()
-        if watcher:
-            watcher.on_start(folder.plan, str(folder.path))
+        self._unwritable: set[str] = set()
+        self._opened = False
+        self._has_best, self._best_lock = bool(earlier), threading.Lock()
+        watcher.on_start(folder.plan, str(folder.path))
+
+    def rewind(self, env_steps: int, updates: int) -> None:
+        """A learner has started, from these counts."""
+        with self._writing("metrics"):
+            last = self.folder.metrics.rewind(env_steps, updates) or {}
+            if not self._opened:
+                self.restarts = {name: count + last.get(name, 0) for name, count in self.restarts.items()}
+        self.row = self.row | {"env_steps": env_steps, "updates": updates}
+        self._opened, self._row_at = True, time.monotonic()
+        if env_steps:
+            self.notice(f"Going on from the checkpoint at step {env_steps:,}.")
 
     def tick(self, metrics: Callable[[], dict[str, Any]], snapshot: Callable[[], Snapshot]) -> None:
         """Call it often: it writes a row of metrics, and the last policy, when they are due."""
@@ -42,29 +68,37 @@ class Recorder:
                 self.save_last(snapshot())
 
     def write_row(self, row: dict[str, Any]) -> None:
-        if not row["env_steps"]:
-            return
-        if score := self.judge.latest:
-            row["eval_return"] = score.mean
+        for text in row.pop("notices"):
+            self.notice(text)
+        row |= self.restarts | ({"eval_return": self.judge.latest.mean} if self.judge.latest else {})
+        if any(row[name] != self.row[name] for name in ("env_steps", "updates")):
+            with self._writing("metrics"):
+                self.folder.metrics.write(row)
         self.row = row
-        self.folder.write_metrics(row)
-        if self.watcher:
-            self.watcher.on_metrics(row)
+        if row["env_steps"] and self.watcher.on_metrics(dict(row)):
+            self.stop()
 
     def save_last(self, snapshot: Snapshot) -> None:
-        self._saved_at = time.monotonic()
-        self.folder.save_policy("last", snapshot.weights.policy)
-        self._last = snapshot
+        self.last, self._saved_at = snapshot, time.monotonic()
+        with self._writing("the last policy"):
+            self.folder.save_policy("last", snapshot.weights.policy)
+            with self._best_lock:  # the evaluations have a thread of their own
+                if not self._has_best:
+                    self.folder.save_policy("best", snapshot.weights.policy)
 
     def notice(self, text: str) -> None:
-        if self.watcher:
-            self.watcher.on_notice(text)
+        self.watcher.on_notice(text)
+        with suppress(OSError):
+            self.folder.log(text)
+
+    def fault(self, role: str, text: str) -> None:
+        self.restarts[f"{role}_restarts"] += 1
+        self.notice(text)
 
     def finish(self, status: str, error: str | None = None) -> Run:
         best = self.judge.best
-        if best is None and hasattr(self, "_last"):
-            self.folder.save_policy("best", self._last.weights.policy)
         summary = {
+            "format_version": FORMAT_VERSION,
             "status": status,
             "device": self.folder.plan.settings.device,
             **{name: self.row[name] for name in ("env_steps", "updates", "train_seconds")},
@@ -72,5 +106,27 @@ class Recorder:
             "eval_return": best.mean if best else None,
             "eval_episodes": best.episodes if best else 0,
             "eval_capped_episodes": best.capped if best else 0,
+            "lost_steps": self.row.get("lost_steps", 0),
+            **self.restarts,
+            **({"error": error} if error else {}),
         }
-        return self.folder.finish(summary | ({"error": error} if error else {}))
+        with self._writing("the summary"):
+            self.folder.write_summary(summary)
+        return Run(self.folder.path, summary)
+
+    def _save_best(self, state: State, score: Score) -> bool:
+        with self._writing("the best policy"), self._best_lock:
+            self.folder.save_policy("best", state, score._asdict())
+            self._has_best = True
+            return True
+        return False
+
+    @contextmanager
+    def _writing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+            self._unwritable.discard(what)
+        except OSError as error:
+            if what not in self._unwritable:
+                self._unwritable.add(what)
+                self.notice(f"Could not write {what} in {self.folder.path}: {error.strerror}.")

@@ -1,25 +1,25 @@
-"""The folder that a run leaves: its settings, metrics, policies and summary."""
+"""The folder that a run leaves: its settings, code, metrics, policies and summary. One process writes it at a time."""
 
 import itertools
 import json
-import math
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tensorboard.summary import Writer
-
 from rollcast.config_file import format_config
 from rollcast.errors import UsageError
-from rollcast.job.policy_file import FORMAT_VERSION, policy_path, save_policy, write_atomically
+from rollcast.files import CODE, CONFIG, FORMAT_VERSION, lock, write_atomically
+from rollcast.job.cluster.shipping import copy_code, relocate
+from rollcast.job.metrics_log import MetricsLog
+from rollcast.job.policy_file import describe_model, policy_path, save_policy
 from rollcast.plan import Plan
 from rollcast.policies.state import State
 from rollcast.references import describe
 
-CONFIG = "config.yaml"
+SUMMARY = "summary.json"
 
 
 @dataclass(frozen=True)
@@ -30,60 +30,56 @@ class Run:
     summary: dict[str, Any]
 
 
-def check_unused(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UsageError(f"{out} already exists, and a run is never overwritten. Choose another --out.")
+def create_run(plan: Plan, out: Path | None, code: Path | None) -> Path:
+    """Makes the folder, with its settings. A run that is given `code` keeps a copy, and names its files there."""
+    config = format_config(relocate(plan.settings.to_plain(), code, CODE))
+    try:
+        path = (out or _new_folder(plan)).resolve()
+        path.mkdir(parents=True, exist_ok=True)
+        with (path / CONFIG).open("x", encoding="utf-8") as file:  # of two runs, only one can make it
+            file.write(f"# rollcast format {FORMAT_VERSION}\n{config}")
+        (path / "metrics.jsonl").touch()
+        if code:
+            copy_code(code, path / CODE)
+    except OSError as error:
+        raise UsageError(f"Could not make the run folder: {error}. Choose another --out.") from error
+    return path
 
 
 class RunFolder:
-    def __init__(self, plan: Plan, out: Path | None) -> None:
-        self.plan = plan
-        config = f"# rollcast format {FORMAT_VERSION}\n{format_config(plan.settings.to_plain())}"
-        try:
-            self.path = (out or _new_folder(plan)).resolve()
-            self.path.mkdir(parents=True, exist_ok=True)
-            with (self.path / CONFIG).open("x", encoding="utf-8") as file:  # of two runs, only one can make it
-                file.write(config)
-        except OSError as error:
-            raise UsageError(f"Could not make the run folder: {error}. Choose another --out.") from error
-        self._metrics = (self.path / "metrics.jsonl").open("a", encoding="utf-8", buffering=1)
-        self._board = Writer(str(self.path / "tensorboard"))
+    def __init__(self, plan: Plan, path: Path, code: Path | None = None) -> None:
+        held = lock(path)
+        if not held:
+            raise UsageError(f"Another process is training in {path}.")
+        self.plan, self.path, self._lock = plan, path, held
+        self._model = relocate(describe_model(plan.settings), code, CODE)
+        (path / SUMMARY).unlink(missing_ok=True)  # it would be taken for this invocation's
+        self.metrics = MetricsLog(path)
 
-    def write_metrics(self, row: Mapping[str, Any]) -> None:
-        row = {name: value for name, value in row.items() if not isinstance(value, float) or math.isfinite(value)}
-        self._metrics.write(json.dumps(row) + "\n")
-        for name, value in _numbers(row):
-            self._board.add_scalar(name, value, row["env_steps"])
-        self._board.flush()
+    def log(self, text: str) -> None:
+        with (self.path / "events.log").open("a", encoding="utf-8") as file:
+            print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=file)
 
-    def save_policy(self, which: str, state: State) -> None:
-        save_policy(policy_path(self.path, which), self.plan, state)
+    def save_policy(self, which: str, state: State, score: Mapping[str, Any] | None = None) -> None:
+        save_policy(policy_path(self.path, which), self._model, self.plan.spaces, state, score)
 
-    def finish(self, summary: Mapping[str, Any]) -> Run:
-        self._metrics.close()
-        self._board.close()
-        summary = {"format_version": FORMAT_VERSION, **summary}
-        write_atomically(self.path / "summary.json", (json.dumps(summary, indent=2) + "\n").encode())
-        return Run(self.path, summary)
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        write_atomically(self.path / SUMMARY, (json.dumps(summary, indent=2) + "\n").encode())
+
+    def close(self) -> None:
+        self.metrics.close()
+        self._lock.close()
 
 
 def _new_folder(plan: Plan) -> Path:
     env = re.sub(r"[^\w.-]+", "-", describe(plan.settings.env).rpartition(":")[2]).strip("-")
     name = f"{env}-{plan.settings.algo}-{time.strftime('%Y%m%d-%H%M%S')}"
+    Path("runs").mkdir(exist_ok=True)
     for attempt in itertools.count(1):
         path = Path("runs", name if attempt == 1 else f"{name}-{attempt}")
         try:
-            path.mkdir(parents=True)
+            path.mkdir()
             break
         except FileExistsError:
-            if not path.exists():
-                raise
+            pass
     return path
-
-
-def _numbers(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for name, value in row.items():
-        if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{name}/")
-        elif isinstance(value, int | float):
-            yield prefix + name, value

@@ -11,11 +11,11 @@ import torch
 from rollcast import seeds
 from rollcast.actors.envs import find_env, make_envs
 from rollcast.actors.evaluation import play_wave
-from rollcast.config_file import read_config
 from rollcast.errors import UsageError
+from rollcast.files import CONFIG
 from rollcast.job.policy_file import load_policy
-from rollcast.job.run_folder import CONFIG
 from rollcast.policies.spaces import Spaces
+from rollcast.settings import read_settings
 
 
 def evaluate_run(
@@ -23,8 +23,8 @@ def evaluate_run(
 ) -> dict[str, Any]:
     """Imports the env, and any other code, that the run names. `env` stands in for an env that has moved."""
     policy = load_policy(run, which, import_code=True)
-    config = read_config(run / CONFIG)
-    rng = seeds.generator(secrets.randbits(64) if seed is None else seed, "evaluation", 2)
+    config = read_settings(run / CONFIG)
+    rng = seeds.generator(secrets.randbits(64) if seed is None else seed, "scoring")
     count = min(episodes, config["envs_per_worker"])
     returns: list[float] = []
     steps = capped = 0
@@ -33,7 +33,8 @@ def evaluate_run(
         if envs.spaces != Spaces(policy.obs_spec, policy.action_spec):
             raise UsageError(f"The spaces of {env or config['env']} are not those that this policy was trained on.")
         while len(returns) < episodes:
-            wave = play_wave(policy, envs, episodes - len(returns), config["eval_max_steps"], rng)
+            *_, wave = play_wave(policy, envs, episodes - len(returns), config["eval_max_steps"], rng)
+            assert wave
             returns += wave.returns
             steps, capped = steps + wave.steps, capped + wave.capped
     return {

@@ -13,7 +13,6 @@ class Normalizer(nn.Module):
 
     mean: Tensor
     inverse_std: Tensor
-    choices: Tensor
 
     def __init__(self, spec: ObsSpec) -> None:
         super().__init__()
@@ -22,11 +21,11 @@ class Normalizer(nn.Module):
         precision = torch.float64 if spec.dtype in ("float64", "int64", "uint64") else torch.float32
         self.register_buffer("mean", torch.zeros(spec.shape, dtype=precision))
         self.register_buffer("inverse_std", torch.ones(spec.shape, dtype=precision))
-        self.register_buffer("choices", torch.arange(spec.choices) + spec.start, persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
         """[..., *shape] of any dtype -> [..., *input_shape] float32."""
         if self.spec.choices:
-            return (obs.unsqueeze(-1) == self.choices).float()
+            index = obs.long().unsqueeze(-1) - self.spec.start
+            return torch.zeros(*obs.shape, self.spec.choices, device=obs.device).scatter_(-1, index, 1.0)
         mean = self.mean
         return ((obs.to(mean.dtype) - mean) * self.inverse_std).float().clamp(-CLIP, CLIP)

@@ -2,9 +2,8 @@ import pytest
 import torch
 
 import rollcast
-from rollcast.job.planning import make_plan
 from tests import envs
-from tests.builders import SMALL
+from tests.builders import SMALL, make_plan
 
 
 def settings_for(env, **values):

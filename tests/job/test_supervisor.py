@@ -87,13 +87,13 @@ def test_cartpole_is_solved_and_the_run_folder_is_whole():
     assert 0 < result["train_seconds"] < result["total_seconds"]
     assert (last["env_steps"], last["updates"]) == (result["env_steps"], result["updates"])
     assert {"loss", "q_mean", "exploration/0", "episode_return"} <= set(
-        EventAccumulator("run/tensorboard").Reload().Tags()["tensors"]
+        EventAccumulator("run/tensorboard").Reload().Tags()["scalars"]
     )
     assert json.loads(command("evaluate", "run", "--episodes", 50, "--json").stdout)["mean_return"] > 400
 
 
 def test_a_workers_exception_ends_the_run_with_the_envs_traceback():
-    error = command("train", f"{ENVS}:Raises", "--out", "run", check=1).stderr
+    error = command("train", f"{ENVS}:Raises", "--out", "run", "--set", "fault_limit=2", check=1).stderr
     assert "in pay" in error
     assert "ZeroDivisionError: the simulator broke" in error
     assert summary("run")["status"] == "failed"

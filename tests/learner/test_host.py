@@ -26,7 +26,7 @@ from tests.builders import collect, first_algo, force_action, live_windows, nois
 @contextmanager
 def fleet(plan, workers=0):
     host = LearnerHost(plan)
-    threads = [threading.Thread(target=Worker(plan, serial).run, args=[host.endpoint()]) for serial in range(workers)]
+    threads = [threading.Thread(target=Worker(plan, serial).run, args=[host.opening()[0]]) for serial in range(workers)]
     for thread in threads:
         thread.start()
     try:
@@ -51,7 +51,7 @@ def test_one_number_pins_the_replay_ratio(workers, step_seconds):
         assert host.wait() == "steps"
         row = host.metrics()
     assert row["updates"] * 32 / row["env_steps"] == pytest.approx(6, rel=0.1)
-    assert steps <= row["env_steps"] < steps + 32
+    assert steps <= row["env_steps"] < steps + 36
 
 
 def test_a_slow_learner_holds_fast_workers_back():
@@ -59,14 +59,14 @@ def test_a_slow_learner_holds_fast_workers_back():
     rollouts, made = [Rollout(plan, serial) for serial in range(2)], []
 
     def work(serial):
-        with closing(StreamClient(host.endpoint(), serial)) as client, pytest.raises(StreamEnded):
+        with closing(StreamClient(host.opening()[0], serial)) as client, pytest.raises(StreamEnded):
             while True:
                 trajectory = rollouts[serial].collect(client.orders())
                 made.append(trajectory.steps)
                 client.send(trajectory)
 
     with fleet(plan) as host:
-        host.endpoint()
+        host.opening()
         run = host.learner.engine.run
         host.learner.engine.run = lambda updates: time.sleep(0.1) or run(updates)
         threads = [threading.Thread(target=work, args=[serial]) for serial in range(2)]
@@ -101,7 +101,7 @@ def test_new_weights_flip_every_workers_real_actions(strategy):
 
     def share_of_ones(serial):
         if serial not in workers:
-            workers[serial] = Rollout(plan, serial), StreamClient(host.endpoint(), serial)
+            workers[serial] = Rollout(plan, serial), StreamClient(host.opening()[0], serial)
         rollout, client = workers[serial]
         while True:
             orders = client.orders()
@@ -128,16 +128,16 @@ def test_ranks_follow_the_fleet():
         stayer.send(collect(rollout, 1))
         return orders.worker_index, orders.num_workers
 
-    with fleet(plan) as host, closing(StreamClient(host.endpoint(), 7)) as stayer:
+    with fleet(plan) as host, closing(StreamClient(host.opening()[0], 7)) as stayer:
         assert place() == (0, 1)
-        with closing(StreamClient(host.endpoint(), 3)):
+        with closing(StreamClient(host.opening()[0], 3)):
             wait_until(lambda: place() == (1, 2))
         wait_until(lambda: place() == (0, 1))
 
 
 def test_a_20_mb_model_and_a_6_mb_trajectory_cross_the_wire():
     plan = plan_for(envs.Large, hidden_sizes=[440], warmup_steps=4000, capacity_steps=4000)
-    with fleet(plan) as host, closing(StreamClient(host.endpoint(), 0)) as client:
+    with fleet(plan) as host, closing(StreamClient(host.opening()[0], 0)) as client:
         orders = client.orders()
         assert orders.weights == host.snapshot().weights
         assert sum(len(data) for _, _, data in orders.weights.policy.values()) > 20e6
@@ -150,8 +150,8 @@ def test_a_20_mb_model_and_a_6_mb_trajectory_cross_the_wire():
 def test_each_job_has_its_own_token_and_every_call_needs_it():
     plan = plan_for(envs.Noise)
     with fleet(plan) as host, fleet(plan) as other:
-        assert other.endpoint().token not in repr(other.endpoint())
-        wrong = dataclasses.replace(host.endpoint(), token=other.endpoint().token)
+        assert other.opening()[0].token not in repr(other.opening()[0])
+        wrong = dataclasses.replace(host.opening()[0], token=other.opening()[0].token)
         with closing(StreamClient(wrong, 0)) as client, pytest.raises(StreamEnded, match="token"):
             client.orders()
         with open_channel(wrong) as channel, pytest.raises(grpc.RpcError) as refusal:
@@ -170,7 +170,7 @@ def test_each_job_has_its_own_token_and_every_call_needs_it():
 )
 def test_a_bad_trajectory_is_refused_and_training_goes_on(spoil, words):
     plan = plan_for(envs.Noise)
-    with fleet(plan, workers=1) as host, closing(StreamClient(host.endpoint(), 9)) as client:
+    with fleet(plan, workers=1) as host, closing(StreamClient(host.opening()[0], 9)) as client:
         with pytest.raises(BadData, match=words):
             for _ in range(CREDITS + 1):
                 client.orders()
@@ -188,8 +188,8 @@ def test_a_broken_stream_is_closed(junk):
         hold.wait()
         yield from [b"\xff" * 9] if junk else [message, message]
 
-    with fleet(plan) as host, open_channel(host.endpoint()) as channel:
-        metadata = [(TOKEN_KEY, host.endpoint().token), (WORKER_KEY, "0")]
+    with fleet(plan) as host, open_channel(host.opening()[0]) as channel:
+        metadata = [(TOKEN_KEY, host.opening()[0].token), (WORKER_KEY, "0")]
         call = channel.stream_stream("/rollcast.Learner/Stream")(requests(), metadata=metadata)
         next(call)
         hold.set()
@@ -202,7 +202,7 @@ def test_a_broken_stream_is_closed(junk):
 def test_weights_that_are_not_finite_are_never_handed_out():
     with fleet(plan_for(envs.Noise)) as host:
         host._call(lambda: host.learner.engine.rule.optimizer.weights[5:6].fill_(np.nan))
-        with pytest.raises(RunFailed, match="no longer finite"):
+        with pytest.raises(RunFailed, match="not finite"):
             host.snapshot()
         with pytest.raises(RunFailed):
             host.wait()

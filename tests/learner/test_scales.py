@@ -4,7 +4,7 @@ import torch
 
 import rollcast
 from rollcast.actors.rollout import Rollout
-from rollcast.job.policy_file import policy_path, save_policy
+from rollcast.job.policy_file import describe_model, policy_path, save_policy
 from rollcast.learner.learner import Learner
 from rollcast.protos.weights import decode_weights, encode_weights
 from tests import envs
@@ -22,7 +22,7 @@ def test_replay_is_raw_and_one_set_of_statistics_travels(tmp_path):
 
     weights, rollout = learner.snapshot().weights, Rollout(plan, 0)
     collect(rollout, 1, weights=decode_weights(encode_weights(weights)))
-    save_policy(policy_path(tmp_path, "best"), plan, weights.policy)
+    save_policy(policy_path(tmp_path, "best"), describe_model(plan.settings), plan.spaces, weights.policy)
     for policy in (learner.agent.policy, rollout.policy, rollcast.load_policy(tmp_path)):
         assert policy.normalizer.mean.tolist() == pytest.approx([np.mean(seen)] * 2)
         assert policy.normalizer.inverse_std.tolist() == pytest.approx([1 / np.std(seen)] * 2)

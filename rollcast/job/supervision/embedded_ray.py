@@ -17,6 +17,7 @@ _ENVIRONMENT = {
     ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # otherwise Ray listens on the routable address
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would copy the folder and rebuild the environment
+    "RAY_worker_niceness": "0",  # at Ray's 15, any busy program on the machine starves the run
     "OMP_NUM_THREADS": "1",
     "GRPC_VERBOSITY": "ERROR",
 }

@@ -1,0 +1,102 @@
+"""Everything that a learner knows apart from replay's rows, taken out of it and put back."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast.errors import UsageError
+from rollcast.learner.checkpoints.store import Arrays, Checkpoint
+from rollcast.learner.learner import Learner
+from rollcast.plan import Plan
+from rollcast.policies.state import to_arrays, to_state
+from rollcast.references import describe
+
+
+def identity(plan: Plan) -> dict[str, Any]:
+    """What a checkpoint must have in common with a run that loads it. A file's folder may have moved."""
+    settings = plan.settings
+    return {
+        "env": describe(settings.env).rpartition("/")[2],
+        "spaces": repr(plan.spaces),
+        **{name: getattr(settings, name) for name in ("algo", "seed", "capacity_steps")},
+    }
+
+
+def check_identity(plan: Plan, checkpoint: Checkpoint) -> None:
+    for name, ours in identity(plan).items():
+        if (theirs := checkpoint.facts["identity"][name]) != ours:
+            raise UsageError(f"The checkpoint is of another run: its {name} is {theirs}, and this run's is {ours}.")
+
+
+def capture(learner: Learner) -> tuple[dict[str, Any], Arrays]:
+    """Copies, which later updates leave alone."""
+    learner.check_finite()
+    facts = {name: {field: getattr(part, field) for field in part.COUNTERS} for name, part in _counted(learner).items()}
+    facts["identity"] = identity(learner.plan)
+    facts["clock"] = {"train_seconds": learner.train_seconds, "epoch": learner.plan.epoch}
+    tensors = dict(_tensors(learner)) | {"rng/cpu": torch.get_rng_state()}
+    if learner.device.type == "cuda":
+        tensors["rng/cuda"] = torch.cuda.get_rng_state()
+    if learner.settings.priority_alpha:
+        tensors["priorities"] = learner.replay.priorities.values[: learner.replay.written]
+    for index, (_, optimizer) in enumerate(learner.engine.trained):
+        for parameter, fields in optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{parameter}/{name}": torch.as_tensor(fields[name]) for name in fields}
+    arrays = {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+    for index, strategy in enumerate(learner.agent.strategies):
+        arrays |= {f"strategy/{index}/{name}": array for name, array in to_arrays(strategy.get_state()).items()}
+    return facts, arrays
+
+
+def restore(learner: Learner, checkpoint: Checkpoint) -> None:
+    """In place, and before any graph is captured. Replay's rows must be back already."""
+    arrays = checkpoint.arrays
+    for name, part in _counted(learner).items():
+        vars(part).update(checkpoint.facts[name])
+    for name, tensor in _tensors(learner):
+        if name not in arrays or arrays[name].shape != tensor.shape:
+            raise UsageError(f"The checkpoint is of another model than the run's settings describe (see {name}).")
+        tensor.detach().copy_(torch.tensor(arrays[name]))
+    for index, strategy in enumerate(learner.agent.strategies):
+        strategy.set_state(to_state(_under(arrays, f"strategy/{index}/")))
+    for index, (_, optimizer) in enumerate(learner.engine.trained):
+        state: dict[int, dict[str, Tensor]] = {}
+        for path, array in _under(arrays, f"optimizer/{index}/").items():
+            parameter, name = path.split("/")
+            state.setdefault(int(parameter), {})[name] = torch.tensor(array)
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})  # keeps this device's options
+    learner.replay.reopen(arrays.get("priorities") if learner.settings.priority_alpha else None)
+    torch.set_rng_state(torch.tensor(arrays["rng/cpu"]))
+    if learner.device.type == "cuda" and "rng/cuda" in arrays:
+        torch.cuda.set_rng_state(torch.tensor(arrays["rng/cuda"]))
+    if checkpoint.facts["clock"]["epoch"] != learner.plan.epoch:
+        learner.steps_seen = {}  # its workers are gone, and new ones take their numbers
+    learner.meter.restart(learner.train_seconds, learner.env_steps, learner.updates)
+
+
+def _counted(learner: Learner) -> dict[str, Any]:
+    return {
+        "learner": learner,
+        "pacer": learner.pacer,
+        "scales": learner.scales,
+        "meter": learner.meter,
+        "replay": learner.replay,
+    }
+
+
+def _tensors(learner: Learner) -> Iterator[tuple[str, Tensor]]:
+    for name, tensor in learner.agent.policy.state_dict().items():
+        yield f"policy/{name}", tensor
+    for name, part in learner.engine.rule.parts.items():
+        for field, tensor in part.state().items():
+            yield f"{name}/{field}", tensor
+    yield "obs_mean", torch.from_numpy(learner.scales.mean)
+    yield "obs_squares", torch.from_numpy(learner.scales.squares)
+    yield "highest_priority", learner.replay.priorities.highest
+
+
+def _under(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

@@ -1,0 +1,101 @@
+"""Checkpoints on disk.
+
+A checkpoint is one state file, and the replay segments that it lists. A segment is a run of rows that never
+changes, so later checkpoints list the same segments and add their own. The state file is written last: without
+it, a checkpoint does not exist. Every file is safetensors, followed by the CRC-32 of all that comes before.
+"""
+
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from rollcast.errors import BadData, UsageError
+from rollcast.files import FORMAT_VERSION, write_atomically
+
+KEPT = 2
+
+Arrays = dict[str, np.ndarray]
+
+
+class Segment(NamedTuple):
+    name: str
+    first: int  # serial number of its first row
+    rows: int
+    checksum: int
+
+
+class Checkpoint(NamedTuple):
+    number: int
+    facts: dict[str, Any]  # counters, as JSON
+    arrays: Arrays
+    segments: list[Segment]
+
+
+class Store:
+    def __init__(self, run: Path) -> None:
+        self.folder = run / "checkpoints"
+
+    def numbers(self) -> list[int]:
+        """Newest first."""
+        names = (re.fullmatch(r"state-(\d+)\.ckpt", path.name) for path in self.folder.glob("state-*.ckpt"))
+        return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def write_segment(self, number: int, first: int, columns: Arrays) -> Segment:
+        name = f"replay-{number:06}-{first}.ckpt"
+        return Segment(name, first, len(columns["next"]), _write(self.folder / name, columns))
+
+    def write_state(self, checkpoint: Checkpoint) -> None:
+        header = {"format_version": FORMAT_VERSION, "facts": checkpoint.facts, "segments": checkpoint.segments}
+        arrays = checkpoint.arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+        _write(self._state_path(checkpoint.number), arrays)
+
+    def read_state(self, number: int) -> Checkpoint:
+        path = self._state_path(number)
+        arrays, _ = _read(path)
+        header = json.loads(arrays.pop("header").tobytes())
+        if header["format_version"] != FORMAT_VERSION:
+            raise UsageError(f"{path} has format version {header['format_version']}. Upgrade rollcast to read it.")
+        return Checkpoint(number, header["facts"], arrays, [Segment(*each) for each in header["segments"]])
+
+    def read_segment(self, segment: Segment) -> Arrays:
+        columns, checksum = _read(self.folder / Path(segment.name).name)
+        if checksum != segment.checksum:
+            raise BadData(f"{segment.name} is from another checkpoint")
+        return columns
+
+    def prune(self, kept: Mapping[int, list[Segment]]) -> None:
+        """Deletes every other checkpoint, and whatever a write that was cut off has left."""
+        needed = {segment.name for segments in kept.values() for segment in segments}
+        needed |= {self._state_path(number).name for number in kept}
+        for pattern in ("state-*.ckpt", "replay-*.ckpt", ".*.partial"):
+            for path in self.folder.glob(pattern):
+                if path.name not in needed:
+                    path.unlink(missing_ok=True)
+
+    def _state_path(self, number: int) -> Path:
+        return self.folder / f"state-{number:06}.ckpt"
+
+
+def _write(path: Path, arrays: Arrays) -> int:
+    data = safetensors.numpy.save(arrays)
+    checksum = zlib.crc32(data)
+    write_atomically(path, data, checksum.to_bytes(4))
+    return checksum
+
+
+def _read(path: Path) -> tuple[Arrays, int]:
+    try:
+        with path.open("rb") as file:
+            data, stored = file.read(max(0, path.stat().st_size - 4)), file.read()
+    except OSError as error:
+        raise BadData(f"{path.name} cannot be read: {error.strerror}") from error
+    checksum = zlib.crc32(data)
+    if not data or checksum.to_bytes(4) != stored:
+        raise BadData(f"{path.name} is damaged: its checksum is wrong")
+    return safetensors.numpy.load(data), checksum

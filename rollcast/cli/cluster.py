@@ -1,0 +1,118 @@
+"""`submit`, `status`, `scale`, `stop` and `fetch`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rollcast.cli.figures import figures
+from rollcast.cli.options import EVERY_FLAG, Config, Env, flag, with_settings
+from rollcast.errors import UsageError
+
+if TYPE_CHECKING:
+    from rollcast.job.cluster.client import Cluster
+
+Address = Annotated[str | None, flag("URL", "The cluster's dashboard. By default http://127.0.0.1:8265.")]
+Job = Annotated[str, typer.Argument(metavar="JOB", help="The id that submit printed.")]
+
+
+def _cluster(address: str | None) -> "Cluster":
+    from rollcast.job.cluster.client import Cluster
+
+    return Cluster(address)
+
+
+@with_settings(*EVERY_FLAG)
+def submit(
+    settings: dict[str, Any],
+    env: Env = None,
+    config: Config = None,
+    out: Annotated[str | None, flag("NAME", "The run's folder on the cluster. By default the job's id.")] = None,
+    resume: Annotated[str | None, flag("JOB", "Go on with that job's run, in place of ENV.")] = None,
+    requirements: Annotated[Path | None, flag("FILE", "pip requirements to install on the nodes.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and do not follow its log.")] = False,
+    address: Address = None,
+) -> None:
+    """Train on a cluster, shipping your env's code to it. Ctrl-C leaves the job running."""
+    from rollcast.settings import gather, parse_settings
+
+    if resume and (env or config or out):
+        raise UsageError("--resume goes on with a run as it is: leave out ENV, --config and --out.")
+    values = gather(env, config, settings)
+    parse_settings({"env": "", **values} if resume else values)
+    cluster = _cluster(address)
+    job = cluster.resume(resume, values, requirements) if resume else cluster.submit(values, out, requirements)
+    print(job if detach else f"Submitted {job}", flush=True)
+    if detach:
+        return
+    try:
+        details = cluster.follow(job, lambda text: print(text, end="", flush=True))
+    except KeyboardInterrupt:
+        print(f"\nThe job goes on. To end it: rollcast stop {job}")
+        raise typer.Exit(130) from None
+    if details.status.value != "FAILED":
+        print(f"Fetch the run with: rollcast fetch {job}")
+        return
+    if details.driver_exit_code is None:  # it never ran, so its log says nothing
+        print(f"Error: {details.message}", file=sys.stderr)
+    raise typer.Exit(2 if details.driver_exit_code == 2 else 1)
+
+
+def status(
+    job: Annotated[str | None, typer.Argument(metavar="JOB", help="Without one, list the jobs.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
+    address: Address = None,
+) -> None:
+    """Show how a job is doing, and what it is waiting for."""
+    cluster = _cluster(address)
+    if job is None:
+        states = {each.submission_id: each.status.value for each in cluster.listing()}
+        lines = [f"{state:10} {name}" for name, state in states.items()]
+        print(json.dumps(states) if as_json else "\n".join(lines) or "No jobs.")
+        return
+    report = cluster.status(job)
+    if as_json:
+        print(json.dumps(report))
+        return
+    shown: dict[str, Any] = {name: report[name] for name in ("job", "state", "run") if name in report}
+    if "summary" in report:
+        shown |= report["summary"]
+    elif report["state"] == "RUNNING" and "bottleneck" in report.get("metrics", {}):
+        shown |= figures(report["metrics"])
+    for name, value in shown.items():
+        print(f"{name:22} {value}")
+    if report["state"] != "RUNNING" and "summary" not in report:
+        print(report.get("message") or f"It was cut off. To go on: rollcast submit --resume {job}")
+    elif report.get("waiting"):
+        print(report["waiting"])
+
+
+def scale(
+    job: Job,
+    workers: Annotated[str, typer.Argument(metavar="N|auto", help="`auto` takes as many as fit.")],
+    address: Address = None,
+) -> None:
+    """Change the number of workers that a running job asks for."""
+    if workers != "auto" and not (workers.isdecimal() and int(workers)):
+        raise UsageError(f"The number of workers must be 1 or more, or auto, not {workers!r}.")
+    _cluster(address).scale(job, None if workers == "auto" else int(workers))
+    print(f"{job} now asks for {'as many workers as fit' if workers == 'auto' else f'{workers} workers'}.")
+
+
+def stop(job: Job, address: Address = None) -> None:
+    """End a job, once it has written a checkpoint."""
+    print(f"{job}: {_cluster(address).stop(job).status.value}")
+
+
+def fetch(
+    job: Job,
+    out: Annotated[Path | None, flag("DIR", "By default runs/JOB.")] = None,
+    checkpoints: Annotated[bool, typer.Option(help="Bring the checkpoints, which hold all of replay.")] = True,
+    address: Address = None,
+) -> None:
+    """Copy a job's run folder from the cluster."""
+    out = out or Path("runs", Path(job).name)
+    _cluster(address).fetch(job, out, checkpoints)
+    print(out)

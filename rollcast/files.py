@@ -1,0 +1,47 @@
+"""Writes to a run folder that hold up under a crash, or a second process."""
+
+import fcntl
+import os
+import threading
+from pathlib import Path
+from typing import IO
+
+from rollcast.errors import UsageError
+
+FORMAT_VERSION = 1  # of everything that a run stores
+CONFIG = "config.yaml"
+CODE = "code"
+
+
+def check_unused(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"{out} already exists, and a run is never overwritten. Choose another --out.")
+
+
+def write_atomically(path: Path, *parts: bytes | memoryview) -> None:
+    """A reader sees the old file or the whole new one, even after a power cut."""
+    partial = path.with_name(f".{path.name}.{threading.get_ident()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def lock(folder: Path) -> IO[bytes] | None:
+    """None if another process has the folder. The lock ends when the file is closed, or its process dies."""
+    file = (folder / ".lock").open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    return file

@@ -1,0 +1,131 @@
+"""Takes a job from the user's request to its summary: in this process, on a Ray of its own, or on a cluster."""
+
+import os
+import sys
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from rollcast.errors import RollcastError, failures_as_ours
+from rollcast.files import CODE, check_unused
+from rollcast.job import planning, resuming
+from rollcast.job.cluster import desk
+from rollcast.job.cluster.shipping import code_root, relocate
+from rollcast.job.in_process import run_in_process
+from rollcast.job.interrupts import Interrupts
+from rollcast.job.recorder import Recorder, Watcher
+from rollcast.job.run_folder import Run, RunFolder, create_run
+from rollcast.plan import Plan
+
+
+class Request(NamedTuple):
+    values: dict[str, Any]  # the settings that the user gave
+    folder: Path | None = None
+    address: str | None = None
+    resume: bool = False
+
+
+def launch(request: Request, watcher: Watcher, started: float | None = None) -> tuple[Run, int | None]:
+    """The run, and the signal that interrupted it, if one did."""
+    started = started or time.monotonic()
+    with ExitStack() as stack, failures_as_ours():
+        values, path, address, resume = _placed(request)
+        if path and resume:
+            values = resuming.settings_of(path, values)
+        elif path:
+            check_unused(path)
+        values, warm_start = planning.warm_start(values) if not resume else (values, None)
+        source, facts = planning.inspect_env(values)
+        on_cluster = values.get("workers") != 0 and bool(address or _callers_ray())
+        code = _code(values, path, resume) if address or (path and resume and (path / CODE).is_dir()) else None
+        gpus = _join(stack, address, code) if on_cluster else torch.cuda.device_count()
+        plan = Plan(planning.resolve_settings(values, facts, gpus, on_cluster), facts.spaces, source)
+        plan = resuming.continued(plan, path) if path and resume else planning.with_warm_start(plan, warm_start)
+
+        interrupts = stack.enter_context(Interrupts())
+        path = path.resolve() if path and resume else create_run(plan, path, code)
+        folder = stack.enter_context(closing(RunFolder(plan, path, code)))
+        if job := desk.job_id():
+            desk.register(job, path)
+        recorder = Recorder(folder, watcher, interrupts.request, started)
+        return _record(
+            _shipped(plan, code) if on_cluster else plan, on_cluster, recorder, interrupts
+        ), interrupts.signal
+
+
+def _record(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interrupts) -> Run:
+    try:
+        with failures_as_ours():
+            if plan.settings.workers == 0:
+                run_in_process(plan, recorder, interrupts)
+            else:
+                _run_on_ray(plan, on_cluster, recorder, interrupts)
+    except KeyboardInterrupt:
+        recorder.finish("interrupted")
+        raise
+    except RollcastError as error:
+        recorder.finish("failed", str(error))
+        raise
+    stopped = "interrupted" if interrupts.signal else "stopped" if interrupts.requested() else "finished"
+    return recorder.finish("solved" if recorder.judge.solved else stopped)
+
+
+def _run_on_ray(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interrupts) -> None:
+    import ray  # here, so that a run in one process does without it
+
+    from rollcast.job.supervision.embedded_ray import embedded_ray
+    from rollcast.job.supervision.site import ClusterSite, Site
+    from rollcast.job.supervision.supervisor import Supervisor
+
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            stack.enter_context(embedded_ray(actors=(plan.settings.workers or 1) + 2))
+            interrupts.install()
+        Supervisor(plan, (ClusterSite if on_cluster else Site)(plan.settings), recorder, interrupts).run()
+
+
+def _placed(request: Request) -> Request:
+    """A Ray job joins its cluster, and keeps its runs under the cluster's root."""
+    job = desk.job_id()
+    if job is None:
+        return request._replace(folder=request.folder and request.folder.expanduser())
+    folder = desk.locate(request.folder) if request.folder else desk.runs_root() / job
+    source = request.values.get("init_from")
+    values = request.values | ({"init_from": str(desk.locate(source))} if source else {})
+    return Request(values, folder, request.address or os.environ["RAY_ADDRESS"], request.resume)
+
+
+def _callers_ray() -> bool:
+    """Whether the caller has connected to Ray. A Tune trial is given its CPUs already, and stays on its node."""
+    ray = sys.modules.get("ray")
+    return bool(ray and ray.is_initialized() and not ray.util.get_current_placement_group())
+
+
+def _code(values: dict[str, Any], run: Path | None, resume: bool) -> Path | None:
+    """The folder that is shipped to the cluster, and that the run keeps a copy of."""
+    if run and resume and (run / CODE).is_dir():
+        return (run / CODE).resolve()
+    if "working_dir" in desk.job_config().get("runtime_env", {}):
+        return Path.cwd().resolve()
+    return code_root(values)
+
+
+def _join(stack: ExitStack, address: str | None, code: Path | None) -> int:
+    """Returns the cluster's GPUs."""
+    import ray
+
+    from rollcast.job.cluster.connection import joined
+
+    if address and not ray.is_initialized():
+        stack.enter_context(joined(address, code))
+    return int(ray.cluster_resources().get("GPU", 0))
+
+
+def _shipped(plan: Plan, code: Path | None) -> Plan:
+    """The plan for actors that start in a copy of `code`."""
+    moved = relocate({name: getattr(plan.settings, name) for name in ("env", "encoder", "exploration")}, code)
+    source = relocate({"env": plan.env}, code)["env"]
+    return plan._replace(settings=plan.settings.model_copy(update=moved), env=source)

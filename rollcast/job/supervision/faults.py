@@ -1,0 +1,60 @@
+"""Tells a fault that keeps recurring from one that is rare."""
+
+import re
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError, RayTaskError, RuntimeEnvSetupError
+
+from rollcast.errors import RollcastError, RunFailed, UsageError
+
+DIED = "died"
+DEATHS_PER_ERROR = 3  # a process can be killed from outside, through no fault of the job's
+
+
+class Fault(Exception):
+    """`kind` is the same each time the same thing goes wrong. `report` has the user's traceback, if there is one."""
+
+    def __init__(self, kind: str, report: str = "") -> None:
+        super().__init__(kind)
+        self.kind, self.report = kind, report or kind
+
+
+def outcome(reference: ray.ObjectRef) -> Any:
+    """The result of a finished call. Raises Fault, or UsageError for what a replacement would not mend."""
+    try:
+        return ray.get(reference)
+    except RuntimeEnvSetupError as error:
+        raise UsageError(f"A node could not set up the job's code and requirements: {error}") from None
+    except RayError as error:
+        raise _fault(error) from None
+
+
+def _fault(error: RayError) -> Exception:
+    if isinstance(error, RayActorError) and isinstance(getattr(error, "cause", None), RayTaskError):
+        error = error.cause  # type: ignore[attr-defined]
+    if not isinstance(error, RayTaskError):
+        return Fault(DIED, f"{DIED}: {' '.join(str(error).split())[-600:]}")
+    if isinstance(error.cause, UsageError):
+        return error.cause
+    if isinstance(error.cause, RollcastError):
+        return Fault(f"failed: {re.sub(r'[0-9]+', '', str(error.cause))}", f"failed: {error.cause}")
+    trace = re.sub(r"\x1b\[\d+m", "", error.traceback_str).rstrip()
+    return Fault(f"raised {type(error.cause).__name__}", f"raised an exception:\n{trace}")
+
+
+class Strikes:
+    """Counts how many holders of one post in a row have met the same fault without doing a good spell of work."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.kind, self.count = limit, "", 0
+
+    def clear(self) -> None:
+        self.count = 0
+
+    def add(self, who: str, fault: Fault) -> None:
+        """Raises RunFailed at the limit."""
+        self.count = self.count + 1 if fault.kind == self.kind else 1
+        self.kind = fault.kind
+        if self.count >= self.limit * (DEATHS_PER_ERROR if fault.kind == DIED else 1):
+            raise RunFailed(f"The same fault came {self.count} times in a row. {who} {fault.report}")

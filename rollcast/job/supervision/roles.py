@@ -1,0 +1,60 @@
+"""The Ray actors. Envs are built in a call of their own, so that waiting for a node is not taken for a hang."""
+
+import time
+from pathlib import Path
+
+import ray
+
+from rollcast.actors import evaluation, worker
+from rollcast.job.defaults import learner_threads
+from rollcast.learner.host import LearnerHost
+from rollcast.plan import Plan
+from rollcast.policies.state import State
+from rollcast.protos.channel import Endpoint
+
+TURN_SECONDS = 0.5
+
+
+class _Role:
+    def node(self) -> str:
+        """Answers once the actor has been placed, and for as long as it lives."""
+        return ray.get_runtime_context().get_node_id()
+
+
+class Worker(_Role):
+    def build(self, plan: Plan, serial: int) -> None:
+        self.worker = worker.Worker(plan, serial)
+
+    def run(self, endpoint: Endpoint) -> str:
+        return self.worker.run(endpoint)
+
+    def close(self) -> None:
+        self.worker.close()
+
+
+class Evaluator(_Role):
+    def build(self, plan: Plan, serial: int) -> None:
+        self.evaluator = evaluation.Evaluator(plan, serial)
+
+    def begin(self, state: State, episodes: int) -> None:
+        self.evaluator.begin(state, episodes)
+
+    def advance(self) -> evaluation.Wave | None:
+        """Plays for a short turn. The answers show that it has not hung."""
+        deadline = time.monotonic() + TURN_SECONDS
+        return self.evaluator.advance(lambda: time.monotonic() > deadline)
+
+    def close(self) -> None:
+        self.evaluator.close()
+
+
+class Learner(_Role, LearnerHost):
+    def __init__(self, plan: Plan, run: Path | None, local: bool, train_seconds: float | None) -> None:
+        host = "127.0.0.1" if local else ray.util.get_node_ip_address()
+        super().__init__(plan, run, host, learner_threads(plan, local), train_seconds)
+
+    def drain(self, address: str) -> None:
+        """The node at this address is about to stop. If it is ours, save and halt."""
+        if address == ray.util.get_node_ip_address():
+            self.halt()
+            self.checkpoint()
