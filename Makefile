@@ -7,7 +7,7 @@ STUBS := stream_pb2.py stream_pb2.pyi stream_pb2_grpc.py
 GENERATE = $(PROTOC) -m grpc_tools.protoc -I. --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) \
 	rollcast/protos/stream.proto
 
-.PHONY: setup demo test lint format protos check-protos benchmark
+.PHONY: setup demo test test-cluster lint format protos check-protos benchmark
 
 setup: $(READY)
 
@@ -23,6 +23,9 @@ demo: $(READY)
 
 test: lint check-protos
 	$(BIN)/pytest -q
+
+test-cluster: $(READY)
+	$(BIN)/pytest -q -rP tests/cluster/test_cluster.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

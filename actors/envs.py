@@ -1,15 +1,19 @@
 """Finds the env that a user names, and builds batches of it."""
 
+import inspect
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, load_env_creator, parse_env_id
 
+from rollcast.actors import atari
 from rollcast.actors.vector import EnvBatch, NativeBatch, SerialBatch
-from rollcast.errors import UsageError, unknown_name
+from rollcast.errors import UsageError, missing_extra, unknown_name
 from rollcast.plan import EnvSource
 from rollcast.references import Reference, describe, import_source, resolve
+from rollcast.settings import Settings
 
 
 def portable_env(reference: Reference) -> EnvSource:
@@ -27,6 +31,8 @@ def find_env(reference: EnvSource) -> EnvSource:
         raise UsageError(f"Name the env's class or factory after the file: {Path(name)}:Name")
     if source and callable(getattr(import_source(source), name, None)):
         return reference
+    if name.upper().startswith(atari.NAMESPACE):
+        atari.register()
     if name in gym.registry:
         return gym.registry[name]
     try:
@@ -40,21 +46,71 @@ def find_env(reference: EnvSource) -> EnvSource:
     raise unknown_name("env", name, gym.registry)
 
 
-def make_envs(source: EnvSource, kwargs: dict[str, Any], count: int) -> EnvBatch:
-    """`count` envs. A factory that returns a vector env decides the number itself."""
-    source = find_env(source)
-    if isinstance(source, EnvSpec) and source.vector_entry_point and not source.additional_wrappers:
-        return NativeBatch(gym.make_vec(source, count, vectorization_mode="vector_entry_point", **kwargs))
-    first = _make_one(source, kwargs)
-    if isinstance(first, gym.vector.VectorEnv):
-        return NativeBatch(first)
-    return SerialBatch([first, *(_make_one(source, kwargs) for _ in range(count - 1))])
+def make_envs(
+    source: EnvSource, settings: Settings, count: int, single: bool = False, render: bool = False
+) -> EnvBatch:
+    """`count` envs; a factory that returns a vector env decides the number itself.
+
+    A registered env's own vector form is used where it has one, unless `single` envs are asked for or wrapped.
+    """
+    source, kwargs = find_env(source), settings.env_kwargs
+    try:
+        if isinstance(source, EnvSpec) and atari.is_atari(source) and not settings.wrappers:
+            return atari.make_atari(source, kwargs, count)
+        if render:
+            kwargs = kwargs | {"render_mode": "rgb_array"}
+        elif isinstance(source, EnvSpec) and _is_vectorised(source, kwargs) and not (single or settings.wrappers):
+            return NativeBatch(gym.make_vec(source, count, vectorization_mode="vector_entry_point", **kwargs))
+        first = _make_one(source, kwargs, settings.wrappers)
+        if isinstance(first, gym.vector.VectorEnv):
+            return NativeBatch(first)
+        return SerialBatch([first, *(_make_one(source, kwargs, settings.wrappers) for _ in range(count - 1))])
+    except gym.error.DependencyNotInstalled as error:
+        extra = next((name for name in ("box2d", "mujoco") if name in str(error).lower()), None)
+        raise (missing_extra("This env", extra) if extra else UsageError(str(error))) from error
 
 
-def _make_one(source: EnvSource, kwargs: dict[str, Any]) -> Any:
+def _is_vectorised(spec: EnvSpec, kwargs: dict[str, Any]) -> bool:
+    if not spec.vector_entry_point or spec.additional_wrappers:
+        return False
+    maker = spec.vector_entry_point
+    return not _unknown_arguments(load_env_creator(maker) if isinstance(maker, str) else maker, kwargs)
+
+
+def _make_one(source: EnvSource, kwargs: dict[str, Any], wrappers: Iterable[Any]) -> Any:
     if isinstance(source, EnvSpec):
-        return gym.make(source, disable_env_checker=True, **kwargs)
-    env = resolve(source)(**kwargs)
-    if not isinstance(env, gym.Env | gym.vector.VectorEnv):
-        raise UsageError(f"{describe(source)} must give a gymnasium.Env, but gave {type(env).__name__}.")
+        maker = load_env_creator(source.entry_point) if isinstance(source.entry_point, str) else source.entry_point
+        _check_arguments(source.id, maker, {name: kwargs[name] for name in kwargs.keys() - {"max_episode_steps"}})
+        env = gym.make(source, disable_env_checker=True, **kwargs)
+    else:
+        _check_arguments(source, resolve(source), kwargs)
+        env = resolve(source)(**kwargs)
+        if not isinstance(env, gym.Env | gym.vector.VectorEnv):
+            raise UsageError(f"{describe(source)} must give a gymnasium.Env, but gave {type(env).__name__}.")
+    for entry in wrappers:
+        ((reference, arguments),) = entry.items() if isinstance(entry, dict) else [(entry, None)]
+        wrapper = _find_wrapper(reference)
+        _check_arguments(reference, wrapper, arguments or {})
+        env = wrapper(env, **arguments or {})
     return env
+
+
+def _find_wrapper(reference: Reference) -> Any:
+    if isinstance(reference, str) and ":" not in reference:
+        name = reference.removeprefix("gymnasium.wrappers.")
+        if name not in gym.wrappers.__all__:
+            raise unknown_name("wrapper", name, gym.wrappers.__all__)
+        return getattr(gym.wrappers, name)
+    return resolve(reference)
+
+
+def _unknown_arguments(maker: Any, kwargs: dict[str, Any]) -> list[str]:
+    parameters = inspect.signature(maker).parameters if kwargs else {}
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return []
+    return [name for name in kwargs if name not in parameters]
+
+
+def _check_arguments(reference: Reference, maker: Any, kwargs: dict[str, Any]) -> None:
+    for name in _unknown_arguments(maker, kwargs):
+        raise unknown_name(f"argument for {describe(reference)}:", name, inspect.signature(maker).parameters)

@@ -12,6 +12,7 @@ from rollcast.actors.vector import EnvBatch
 from rollcast.errors import RunFailed
 from rollcast.exploration.registry import build_adapted_policy
 from rollcast.plan import Plan
+from rollcast.policies.frames import FrameStack
 from rollcast.policies.policy import Policy
 from rollcast.policies.state import State
 
@@ -39,9 +40,10 @@ def play_wave(
     obs, playing = envs.reset(rng), np.arange(envs.count) < episodes
     returns, steps = np.zeros(envs.count), 0
     policy.reset()
+    frames = FrameStack(policy.obs_spec.frames)
     for _ in range(max_steps):
         yield None
-        action = policy.distribution(torch.from_numpy(obs)).mode().numpy()
+        action = policy.distribution(torch.from_numpy(frames.push(obs))).mode().numpy()
         step = envs.step(policy.action_spec.to_env_np(action), playing)
         np.add(returns, step.reward, out=returns, where=playing)
         steps += int(np.count_nonzero(playing))
@@ -58,7 +60,7 @@ class Evaluator:
         settings = plan.settings
         self.max_steps = settings.eval_max_steps
         self.rng = seeds.generator(settings.seed, "evaluation", serial, plan.epoch)
-        self.envs = make_envs(plan.env, settings.env_kwargs, min(settings.eval_episodes, settings.envs_per_worker))
+        self.envs = make_envs(plan.env, settings, min(settings.eval_episodes, settings.envs_per_worker))
         self.policy = build_adapted_policy(settings, plan.spaces)
 
     def begin(self, state: State, episodes: int) -> None:

@@ -14,6 +14,7 @@ from rollcast.errors import UsageError
 from rollcast.exploration.registry import build_agent
 from rollcast.exploration.strategy import Choice
 from rollcast.plan import Plan
+from rollcast.policies.frames import FrameStack
 from rollcast.trajectory import Orders, Trajectory
 
 
@@ -48,11 +49,12 @@ class Episodes:
 class Rollout:
     def __init__(self, plan: Plan, serial: int) -> None:
         settings = plan.settings
-        self.action_spec = plan.spaces.action
+        self.obs_spec, self.action_spec = plan.spaces
+        self.frames = FrameStack(self.obs_spec.frames)
         self.random_steps = 0 if settings.init_from else settings.warmup_steps
         self.steps = 0
         self.needs_log_probs = settings.rule == "vtrace"
-        self.envs = make_envs(plan.env, settings.env_kwargs, settings.envs_per_worker)
+        self.envs = make_envs(plan.env, settings, settings.envs_per_worker)
         rng = seeds.generator(settings.seed, "exploration", serial, plan.epoch)
         self.policy, self.strategy, _ = build_agent(settings, plan.spaces, self.envs.count, rng)
         self.strategy.eval()
@@ -111,13 +113,14 @@ class Rollout:
         if self.fresh.any():
             self.policy.reset(self.fresh)
             self.strategy.on_episode_start(self.fresh)
+        seen, mask = self.frames.push(self.obs, self.fresh), self.obs_spec.mask(self.obs)
         if timestep < self.random_steps:
-            return self._legal(self.action_spec.uniform(self.warmup_rng, self.envs.count))
+            return self._legal(self.action_spec.uniform(self.warmup_rng, self.envs.count, mask), mask)
         self.strategy.before_compute_actions(timestep)
-        distribution = self.policy.distribution(torch.from_numpy(self.obs))
-        return self._legal(self.strategy.get_exploration_action(distribution, timestep))
+        distribution = self.policy.distribution(torch.from_numpy(seen))
+        return self._legal(self.strategy.get_exploration_action(distribution, timestep), mask)
 
-    def _legal(self, choice: Choice) -> tuple[np.ndarray, np.ndarray]:
+    def _legal(self, choice: Choice, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Copies of what the strategy chose, with the action as the env will get it."""
         action, log_prob = np.asarray(choice[0]).astype(self.action_spec.model_dtype), choice[1]
         shape = (self.envs.count, *self.action_spec.model_shape)
@@ -126,4 +129,13 @@ class Rollout:
         if log_prob is None and self.needs_log_probs:
             raise UsageError(f"vtrace needs log-probabilities, and {type(self.strategy).__name__} gave none.")
         log_probs = np.zeros(self.envs.count) if log_prob is None else np.asarray(log_prob).copy()
-        return self.action_spec.legal(action), log_probs
+        if self.action_spec.kind == "Box":
+            return action.clip(-1, 1), log_probs
+        if not self.action_spec.holds(action).all():
+            raise UsageError(
+                f"{type(self.strategy).__name__} must choose indices from 0 to {self.action_spec.size - 1}."
+            )
+        if mask is not None and not (allowed := mask[np.arange(len(mask)), action]).all():
+            # A user's strategy need not know of masks.
+            action = np.where(allowed, action, self.action_spec.uniform(self.warmup_rng, len(mask), mask)[0])
+        return action, log_probs

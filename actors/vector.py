@@ -6,8 +6,13 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from rollcast.errors import UsageError
+from rollcast.policies.observations import MASK_KEY, ObsSpec
 from rollcast.policies.spaces import Spaces
 from rollcast.seeds import draw_seed
+
+DEFAULT_FPS = 30
+_LIMIT = "_max_episode_steps"  # of Gymnasium's TimeLimit wrapper
 
 
 class Step(NamedTuple):
@@ -22,13 +27,18 @@ class Step(NamedTuple):
 
 class EnvBatch(Protocol):
     count: int
-    spaces: Spaces
+    spaces: Spaces  # of single frames. Whether `info` has a mask is known from the first reset on.
     spec: Any  # Gymnasium's record of the env, if it has one
+    time_limit: int | None
+    fps: float
 
     def reset(self, rng: np.random.Generator) -> np.ndarray: ...
 
     def step(self, actions: np.ndarray, wanted: np.ndarray | None = None) -> Step:
         """Takes actions in the env's units. Envs outside `wanted` may be left as they are."""
+
+    def render(self) -> Any:
+        """A picture of the first env."""
 
     def close(self) -> None: ...
 
@@ -39,59 +49,64 @@ class SerialBatch:
     def __init__(self, envs: list[gym.Env]) -> None:
         self.envs, self.count, self.spec = envs, len(envs), envs[0].spec
         self.spaces = Spaces.of(envs[0].observation_space, envs[0].action_space)
-        self._obs = np.zeros((self.count, *self.spaces.obs.shape), self.spaces.obs.dtype)
+        self.time_limit = envs[0].get_wrapper_attr(_LIMIT) if envs[0].has_wrapper_attr(_LIMIT) else None
+        self.fps = envs[0].metadata.get("render_fps") or DEFAULT_FPS
         self._all = np.ones(self.count, bool)
 
     def reset(self, rng: np.random.Generator) -> np.ndarray:
-        for index, env in enumerate(self.envs):
-            self._obs[index] = self._checked(env.reset(seed=draw_seed(rng))[0])
+        starts = [env.reset(seed=draw_seed(rng)) for env in self.envs]
+        if not (isinstance(starts[0], tuple) and len(starts[0]) == 2 and isinstance(starts[0][1], dict)):
+            raise UsageError("The env's reset must return (observation, info). `rollcast check` can say more.")
+        self.spaces = Spaces.of(self.envs[0].observation_space, self.envs[0].action_space, MASK_KEY in starts[0][1])
+        self._obs = np.array([self.spaces.obs.pack(*start) for start in starts])
         return self._obs.copy()
 
     def step(self, actions: np.ndarray, wanted: np.ndarray | None = None) -> Step:
-        obs, reward = self._obs, np.zeros(self.count)
+        obs, reward, spec = self._obs, np.zeros(self.count), self.spaces.obs
         terminated, truncated = np.zeros(self.count, bool), np.zeros(self.count, bool)
-        chosen: Any = actions.tolist() if actions.dtype == np.int64 else actions
-        finals = []
+        chosen: Any = actions.tolist() if actions.ndim == 1 and actions.dtype == np.int64 else actions
+        finals, packed = [], spec.packed
         for index in range(self.count) if wanted is None else np.flatnonzero(wanted).tolist():
             env = self.envs[index]
-            obs[index], reward[index], over, cut, _ = env.step(chosen[index])
+            seen, reward[index], over, cut, info = env.step(chosen[index])
             if over or cut:
                 terminated[index], truncated[index] = over, cut
-                finals.append(obs[index].copy())
-                obs[index] = env.reset()[0]
+                finals.append(spec.pack(seen, _ending(info, spec)))
+                seen, info = env.reset()
+            obs[index] = spec.pack(seen, info) if packed else seen
         final_obs = np.array(finals) if finals else obs[:0]
         return Step(obs.copy(), reward, terminated, truncated, self._all, terminated | truncated, final_obs)
+
+    def render(self) -> Any:
+        return self.envs[0].render()
 
     def close(self) -> None:
         for env in self.envs:
             env.close()
 
-    def _checked(self, obs: Any) -> Any:
-        if np.shape(obs) != self.spaces.obs.shape:
-            raise ValueError(
-                f"reset gave an observation of shape {np.shape(obs)}; its space has {self.spaces.obs.shape}"
-            )
-        return obs
-
 
 class NativeBatch:
-    """A Gymnasium vector env."""
+    """A Gymnasium vector env. With a `frame` space, its observations are reshaped to that, and are its pictures."""
 
-    def __init__(self, envs: gym.vector.VectorEnv) -> None:
-        self.envs, self.count, self.spec = envs, envs.num_envs, envs.spec
-        self.spaces = Spaces.of(envs.single_observation_space, envs.single_action_space)
+    def __init__(self, envs: gym.vector.VectorEnv, frame: gym.Space | None = None) -> None:
+        self.envs, self.count, self.spec, self.frame = envs, envs.num_envs, envs.spec, frame
+        self.spaces = Spaces.of(frame or envs.single_observation_space, envs.single_action_space)
+        self.time_limit = getattr(envs, "max_episode_steps", None) or getattr(envs.spec, "max_episode_steps", None)
+        self.fps = envs.metadata.get("render_fps") or DEFAULT_FPS
         # Gymnasium's own vector envs share one metadata dict among instances, so the attribute is surer.
         declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self.mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
-        self._resetting = np.zeros(self.count, bool)
 
     def reset(self, rng: np.random.Generator) -> np.ndarray:
         self._resetting = np.zeros(self.count, bool)
-        return self._copy(self.envs.reset(seed=draw_seed(rng))[0])
+        obs, info = self.envs.reset(seed=draw_seed(rng))
+        space = self.frame or self.envs.single_observation_space
+        self.spaces = Spaces.of(space, self.envs.single_action_space, MASK_KEY in info)
+        return self._pack(obs, info)
 
     def step(self, actions: np.ndarray, wanted: np.ndarray | None = None) -> Step:
-        obs, reward, over, cut, info = self.envs.step(actions)
-        obs, valid = self._copy(obs), ~self._resetting
+        seen, reward, over, cut, info = self.envs.step(actions)
+        obs, valid = self._pack(seen, info), ~self._resetting
         reward = np.where(valid, np.asarray(reward, np.float64), 0)
         terminated, truncated = np.logical_and(over, valid), np.logical_and(cut, valid)
         fresh = ended = terminated | truncated
@@ -99,13 +114,28 @@ class NativeBatch:
         if self.mode is AutoresetMode.NEXT_STEP:
             fresh, self._resetting = self._resetting, ended
         elif len(final_obs) and self.mode is AutoresetMode.SAME_STEP:
-            final_obs = self._copy(list(info["final_obs"][ended]))
+            final_obs = np.array([self._final(info, env) for env in np.flatnonzero(ended).tolist()])
         elif len(final_obs):
-            obs[ended] = self.envs.reset(options={"reset_mask": ended.copy()})[0][ended]
+            obs[ended] = self._pack(*self.envs.reset(options={"reset_mask": ended.copy()}))[ended]
         return Step(obs, reward, terminated, truncated, valid, fresh, final_obs)
+
+    def render(self) -> Any:
+        return self._latest[0] if self.frame else (self.envs.render() or [None])[0]
 
     def close(self) -> None:
         self.envs.close()
 
-    def _copy(self, obs: Any) -> np.ndarray:
-        return np.array(obs, self.spaces.obs.dtype)
+    def _pack(self, obs: Any, info: dict[str, Any]) -> np.ndarray:
+        spec = self.spaces.obs
+        self._latest = spec.pack(obs.reshape(self.count, *spec.shape) if self.frame else obs, info, (self.count,))
+        return self._latest
+
+    def _final(self, info: dict[str, Any], env: int) -> np.ndarray:
+        spec, obs, masks = self.spaces.obs, info["final_obs"][env], info.get("final_info", {}).get(MASK_KEY)
+        own = {} if masks is None else {MASK_KEY: masks[env]}
+        return spec.pack(obs.reshape(spec.shape) if self.frame else obs, _ending(own, spec))
+
+
+def _ending(info: dict[str, Any], spec: ObsSpec) -> dict[str, Any]:
+    """Many envs give no mask with an episode's last observation."""
+    return {MASK_KEY: np.ones(spec.mask_size)} | info if spec.mask_size else info

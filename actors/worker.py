@@ -17,6 +17,7 @@ class Worker:
 
     def run(self, endpoint: Endpoint) -> str:
         """Returns why the stream ended. The envs carry on from where they were if it is called again."""
+        self.rollout.frames.clear()  # the learner has only the frames of this stream to rebuild stacks from
         with closing(StreamClient(endpoint, self.serial)) as client:
             try:
                 while True:

@@ -9,10 +9,11 @@ RECENT_EPISODES = 100
 
 
 class Meter:
-    COUNTERS = ("episodes", "returns", "lengths")
+    COUNTERS = ("episodes", "best", "returns", "lengths")
 
     def __init__(self) -> None:
         self.episodes = 0
+        self.best = -math.inf
         self.returns: list[float] = []
         self.lengths: list[int] = []
         self.levels: dict[int, float] = {}  # by worker
@@ -26,6 +27,7 @@ class Meter:
 
     def observe(self, worker: int, trajectory: Trajectory, updates: int) -> None:
         self.episodes += len(trajectory.episode_returns)
+        self.best = float(trajectory.episode_returns.max(initial=self.best))
         self.returns = (self.returns + trajectory.episode_returns.tolist())[-RECENT_EPISODES:]
         self.lengths = (self.lengths + trajectory.episode_lengths.tolist())[-RECENT_EPISODES:]
         self.levels[worker] = trajectory.exploration_level
@@ -58,7 +60,11 @@ class Meter:
         if new_steps:
             row["samples_per_insert"] = new_updates * batch_size / new_steps
         if self.returns:
-            row |= {"episode_return": _mean(self.returns), "episode_length": _mean(self.lengths)}
+            row |= {
+                "episode_return": _mean(self.returns),
+                "episode_length": _mean(self.lengths),
+                "best_episode_return": self.best,
+            }
         return row
 
 

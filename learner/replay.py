@@ -3,7 +3,7 @@
 A row holds one observation, and the action and reward that followed. The steps of an env form a chain, so streams
 can interleave, come and go. A row that points to itself ends a chain and is never drawn: a final observation, or an
 env's newest step, whose outcome is still to arrive. A row is always older than the one it points to, and so is
-overwritten first: no chain crosses the write head.
+overwritten first: no chain crosses the write head. With frame stacking a row holds one frame, and also points back.
 """
 
 from collections.abc import Hashable, Mapping
@@ -20,12 +20,13 @@ from rollcast.trajectory import Trajectory
 from rollcast.windows import Windows
 
 NO_ROW = -1
-COLUMNS = ("obs", "action", "log_prob", "reward", "next", "terminal")
 
 
 def row_bytes(spaces: Spaces) -> int:
     action = int(np.prod(spaces.action.model_shape)) * np.dtype(spaces.action.model_dtype).itemsize
-    return spaces.obs.nbytes + action + 21  # log-probability, reward, pointer, priority and flag
+    return (
+        spaces.obs.nbytes + action + 21 + 8 * (spaces.obs.frames > 1)
+    )  # log-probability, reward, pointers, priority, flag
 
 
 class Replay:
@@ -40,6 +41,11 @@ class Replay:
         self.reward = self._column("float32")
         self.next = self._column("int64")
         self.terminal = self._column("bool")
+        self.columns = ["obs", "action", "log_prob", "reward", "next", "terminal"]
+        if spaces.obs.frames > 1:
+            self.previous = self._column("int64")
+            self.columns.append("previous")
+        self._head = torch.zeros((), dtype=torch.int64, device=device)  # where the next row goes, for a graph to read
         self.priorities = Priorities(self.capacity, settings.priority_alpha, settings.priority_beta, device)
         self.written = 0  # rows ever written; a row's serial number, modulo the capacity, is its place
         self.ready = False  # whether there is a row to draw
@@ -56,10 +62,13 @@ class Replay:
         final_serials = first + steps + np.arange(finals)
         leads_to = np.concatenate([serial[1:], serial[-1:]])
         leads_to[ended] = final_serials
-        self._append(trajectory, np.concatenate([leads_to[valid], final_serials]) % self.capacity)
+        following = np.concatenate([leads_to[valid], final_serials])
+        self._append(trajectory, following % self.capacity)
 
         joins = valid[0] & (waiting >= self.oldest)
         joined = waiting[joins]
+        if self.obs_spec.frames > 1:
+            self._link_back(first, following, joined, serial[0, joins])
         self.set_pointers(joined, serial[0, joins] % self.capacity)
         self._newest[stream] = np.where(valid[-1] & ~ended[-1], serial[-1], NO_ROW)
 
@@ -85,9 +94,12 @@ class Replay:
         steps = path[:, :-1].contiguous()
         taken = (path[:, 1:] != steps).float()
         seen = path if every_obs else path[:, :: self.n_step]
+        if self.obs_spec.frames > 1:
+            seen, whole = self._stacks(seen)
+            weight = weight * whole
         obs = _gather(self.obs, seen).view(getattr(torch, self.obs_spec.dtype))
         return Windows(
-            obs=obs.view(*seen.shape, *self.obs_spec.shape),
+            obs=obs.view(seen.shape + self.obs_spec.shape),
             action=_gather(self.action, steps),
             log_prob=_gather(self.log_prob, steps),
             reward=_gather(self.reward, steps) * taken,
@@ -115,7 +127,7 @@ class Replay:
     def read_rows(self, first: int, count: int) -> dict[str, np.ndarray]:
         """A copy of each column, from the serial number `first` on."""
         places = self._tensor(np.arange(first, first + count) % self.capacity)
-        return {name: getattr(self, name).index_select(0, places).numpy(force=True) for name in COLUMNS}
+        return {name: getattr(self, name).index_select(0, places).numpy(force=True) for name in self.columns}
 
     def write_rows(self, first: int, columns: Mapping[str, np.ndarray]) -> None:
         start = first % self.capacity
@@ -132,6 +144,25 @@ class Replay:
         live = self.next[:held] != torch.arange(held, device=self.device)
         self.priorities.load(live.float() if priorities is None else self._tensor(priorities[:held].copy()))
         self.ready = bool(live.any())
+        self._head.fill_(self.written % self.capacity)
+
+    def _link_back(self, first: int, following: np.ndarray, joined: np.ndarray, successors: np.ndarray) -> None:
+        """Points each new row at the one that led to it. An episode's first points to itself."""
+        own = np.arange(first, self.written)
+        previous, steps = own.copy(), following != own
+        previous[following[steps] - first] = own[steps]
+        previous[successors - first] = joined
+        self.write_rows(first, {"previous": previous % self.capacity})
+        self._head.fill_(self.written % self.capacity)
+
+    def _stacks(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows of each frame, [B, S] -> [B, S, frames], and whether none has been overwritten, [B]."""
+        chain = [rows]
+        for _ in range(self.obs_spec.frames - 1):
+            chain.insert(0, _gather(self.previous, chain[0]))
+        stacks = torch.stack(chain, dim=-1)
+        age = (stacks[:, 0] - self._head) % self.capacity  # a window's later frames are safe if its first are
+        return stacks, (age[:, :-1] <= age[:, 1:]).all(dim=1)
 
     def _append(self, trajectory: Trajectory, next_rows: np.ndarray) -> None:
         """Writes the steps, then the final observations."""

@@ -15,40 +15,42 @@ class Scales:
 
     def __init__(self, policy: Policy, hoped_return: float = 0.0) -> None:
         self.policy = policy
+        self.parts = {index: part for index, part in enumerate(policy.normalizer.parts) if part.standardised}
         self.count = 0
-        self.mean = np.zeros(policy.obs_spec.shape)
-        self.squares = np.zeros(policy.obs_spec.shape)  # summed squared deviations
+        # For each leaf: the mean, and the summed squares of the deviations from it.
+        self.moments = {index: np.zeros((2, *part.leaf.shape)) for index, part in self.parts.items()}
         self.peak_return = 0.0
         self._see_return(hoped_return)
 
     def adopt(self) -> None:
         """Goes on from the scales that the policy has."""
-        normalizer, self.count = self.policy.normalizer, WARM_START_STEPS
-        self.mean[...] = normalizer.mean.numpy(force=True)
-        self.squares[...] = self.count / normalizer.inverse_std.double().numpy(force=True) ** 2
-        self.peak_return = self.policy.reward_scale.item() * PEAK_RETURN
+        self.count, self.peak_return = WARM_START_STEPS, self.policy.reward_scale.item() * PEAK_RETURN
+        for index, part in self.parts.items():
+            mean, inverse_std = (buffer.double().numpy(force=True) for buffer in (part.mean, part.inverse_std))
+            self.moments[index][...] = mean, self.count / inverse_std**2
 
     def observe(self, trajectory: Trajectory) -> None:
         """Changes the policy's buffers in place, so that a captured graph sees the new values."""
         self._see_return(trajectory.peak_return)
-        if trajectory.steps and not self.policy.obs_spec.choices:
-            self._see_obs(trajectory.obs[trajectory.valid])
+        if trajectory.steps:
+            leaves = self.policy.obs_spec.split(trajectory.obs)
+            for index in self.parts:
+                self._see_leaf(index, leaves[index][trajectory.valid])
+            self.count += trajectory.steps
 
     def _see_return(self, size: float) -> None:
         if size > self.peak_return:
             self.peak_return = size
             self.policy.reward_scale.fill_(max(size / PEAK_RETURN, 1e-30))
 
-    def _see_obs(self, obs: np.ndarray) -> None:
-        # Relative to the first observation, so that a constant has a variance of exactly 0.
-        if not self.count:
-            self.mean[...] = obs[0]
-        deviation = obs - self.mean
-        self.count += len(obs)
-        shift = deviation.sum(axis=0) / self.count
-        self.squares += np.einsum("i...,i...->...", deviation, deviation) - self.count * shift**2
-        self.mean += shift
-        std = np.sqrt(np.maximum(self.squares, 0) / self.count)
-        normalizer = self.policy.normalizer
-        normalizer.mean.copy_(torch.as_tensor(self.mean))
-        normalizer.inverse_std.copy_(torch.as_tensor(1 / np.where(std > 1e-20, std, 1)))
+    def _see_leaf(self, index: int, values: np.ndarray) -> None:
+        moments, count = self.moments[index], self.count + len(values)
+        if not self.count:  # so that a constant has a variance of exactly 0
+            moments[0] = values[0]
+        deviation = values - moments[0]
+        shift = deviation.sum(axis=0) / count
+        moments[1] += np.einsum("i...,i...->...", deviation, deviation) - count * shift**2
+        moments[0] += shift
+        std = np.sqrt(np.maximum(moments[1], 0) / count)
+        self.parts[index].mean.copy_(torch.as_tensor(moments[0]))
+        self.parts[index].inverse_std.copy_(torch.as_tensor(1 / np.where(std > 1e-20, std, 1)))

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rollcast.exploration.strategy import Context, Exploration
     from rollcast.job.policy_file import load_policy
     from rollcast.job.run_folder import Run
+    from rollcast.job.supervision.embedded_ray import local_ray
     from rollcast.job.training import resume, train
     from rollcast.policies.policy import Policy
 
@@ -23,6 +24,7 @@ __all__ = [
     "RunFailed",
     "UsageError",
     "load_policy",
+    "local_ray",
     "resume",
     "train",
 ]
@@ -36,6 +38,7 @@ _HOMES = {
     "RunFailed": "errors",
     "UsageError": "errors",
     "load_policy": "job.policy_file",
+    "local_ray": "job.supervision.embedded_ray",
     "resume": "job.training",
     "train": "job.training",
 }

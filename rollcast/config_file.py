@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
@@ -21,7 +21,11 @@ class _Loader(yaml.SafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    pass
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_data(self, data: Any) -> yaml.Node:
+        return super().represent_data(data.tolist() if hasattr(data, "tolist") else data)  # NumPy's numbers and arrays
 
 
 # YAML 1.1 takes 1e-3 for text.
@@ -29,6 +33,8 @@ for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(
         "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
     )
+_Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True))
+_Dumper.add_multi_representer(PurePath, lambda dumper, path: dumper.represent_str(str(path)))
 _Dumper.add_representer(None, lambda dumper, value: dumper.represent_str(repr(value)))
 
 
@@ -45,7 +51,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 def format_config(values: Mapping[str, Any]) -> str:
     """YAML that `read_config` reads back. An object that YAML cannot hold is written as its repr."""
-    return yaml.dump(dict(values), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(dict(values), Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=False)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

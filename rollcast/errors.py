@@ -33,6 +33,10 @@ def failures_as_ours() -> Iterator[None]:
         raise RunFailed("".join(traceback.format_exception(error)).rstrip()) from error
 
 
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(f"{what} needs a package that is not installed. Run: pip install 'rollcast[{extra}]'")
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """An error that offers the nearest known name, and all of them when they are few."""
     by_lower = {candidate.lower(): candidate for candidate in known}

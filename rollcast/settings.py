@@ -56,6 +56,7 @@ def _strategies(value: Any) -> Any:
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Wrapper = Reference | Annotated[dict[Reference, dict[str, Any] | None], Field(min_length=1, max_length=1)]
 Band = Annotated[tuple[Positive, Positive], BeforeValidator(_pair)]
 
 
@@ -73,6 +74,12 @@ class Settings(BaseModel):
     # What to train
     env: Reference = Field(description="A Gymnasium id, `module:EnvId`, or `path/to/file.py:Name`.")
     env_kwargs: dict[str, Any] = _setting({}, "Keyword arguments for the env.")
+    wrappers: Annotated[tuple[Wrapper, ...], BeforeValidator(_several)] = _setting(
+        (), "Each is a name in `gymnasium.wrappers` or a `file.py:Class`, alone or as `{name: {its: arguments}}`."
+    )
+    frame_stack: Annotated[int, Field(gt=0, le=64)] = _setting(
+        1, "Observations that the policy sees at once. Derived: 4 for Atari."
+    )
     algo: str = _setting("dqn", "Derived: `dqn` for Discrete actions, `ddpg` for Box.")
     exploration: Annotated[tuple[Reference, ...], BeforeValidator(_strategies)] = _setting(
         (), "A strategy's name or `file.py:Class`; `+` adds a curiosity bonus. Derived from the algorithm."
@@ -129,7 +136,9 @@ class Settings(BaseModel):
     entropy_cost: Fraction = _setting(0.01, "Weight of the policy's entropy.", ("vtrace",))
 
     # Replay and pacing
-    capacity_steps: Count = _setting(1_000_000, "Rows of replay. Derived: fewer if they would take over 4 GB.")
+    capacity_steps: Count = _setting(
+        1_000_000, "Rows of replay. Derived: fewer if they would take over 8 GB, or half the memory."
+    )
     warmup_steps: Count = _setting(1000, "Steps of random actions before learning starts.")
     priority_alpha: Fraction = _setting(0.0, "How much errors steer sampling; 0 is uniform.", _CRITICS)
     priority_beta: Fraction = _setting(0.5, "How much of that bias importance weights undo.", _CRITICS)
@@ -178,11 +187,8 @@ class Settings(BaseModel):
 
     def to_plain(self) -> dict[str, Any]:
         """The settings that apply, as data to store."""
-        values = {name: value for name, value in self if applies(name, self.algo)}
-        values["env"] = describe(self.env)
-        values["encoder"] = self.encoder and describe(self.encoder)
-        values["exploration"] = "+".join(map(describe, self.exploration))
-        return values
+        values = map_references({name: value for name, value in self if applies(name, self.algo)}, describe)
+        return values | {"exploration": "+".join(values["exploration"])}
 
 
 def applies(name: str, algo: str) -> bool:
@@ -197,6 +203,11 @@ def map_references(values: Mapping[str, Any], change: Callable[[Reference], Refe
     if values.get("exploration"):
         parts = tuple(map(change, _strategies(values["exploration"])))
         changed["exploration"] = "+".join(map(str, parts)) if isinstance(values["exploration"], str) else parts
+    if values.get("wrappers"):
+        changed["wrappers"] = tuple(
+            {change(name): args for name, args in each.items()} if isinstance(each, Mapping) else change(each)
+            for each in _several(values["wrappers"])
+        )
     return changed
 
 

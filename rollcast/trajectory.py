@@ -1,6 +1,7 @@
 """What a worker sends to the learner, and what it gets back."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from rollcast.policies.state import State
 class Trajectory(NamedTuple):
     """T steps of N envs. A step leads to the `obs` of its env's next step, or else to a row of `final_obs`."""
 
-    obs: np.ndarray  # [T, N, ...] raw, in the space's dtype
+    obs: np.ndarray  # [T, N, ...] raw, and packed if it has several leaves; of a stack, only the newest frame
     action: np.ndarray  # [T, N] index from 0, or [T, N, D] in [-1, 1]
     log_prob: np.ndarray  # [T, N] of the action, under the way it was chosen; 0 where that is not known
     reward: np.ndarray  # [T, N]
@@ -63,17 +64,24 @@ def check_trajectory(trajectory: Trajectory, spaces: Spaces) -> None:
     valid, ended = trajectory.valid, trajectory.ended
     if (ended & ~valid).any() or (valid[:-1] & ~ended[:-1] & ~valid[1:]).any():
         raise BadData("a reset step does not follow the end of an episode")
-    for name in ("obs", "action", "log_prob", "reward", "final_obs", "episode_returns"):
-        array = getattr(trajectory, name)
-        spec = {"obs": spaces.obs, "final_obs": spaces.obs, "action": spaces.action}.get(name)
-        good = spec.holds(array) if spec else np.isfinite(array)
+    for name, array, good in _values(trajectory, spaces):
         if not good.all():
             where = tuple(np.argwhere(~good)[0])
-            t, env = np.argwhere(ended)[where[0]] if name in ("final_obs", "episode_returns") else where[:2]
+            t, env = np.argwhere(ended)[where[0]] if name.startswith(("final", "episode")) else where[:2]
             step = trajectory.steps_before + np.count_nonzero(valid[:t]) + np.count_nonzero(valid[t, : env + 1])
             raise BadData(f"{name} is {array[where]} at step {step} (env {env}): not finite, or outside its space")
     if not math.isfinite(trajectory.peak_return + trajectory.exploration_level + trajectory.waited_seconds):
         raise BadData("peak_return, exploration_level or waited_seconds is not finite")
+
+
+def _values(trajectory: Trajectory, spaces: Spaces) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each array's name, the array, and which of its values are acceptable."""
+    for name in ("obs", "final_obs"):
+        for leaf, values in zip(spaces.obs.leaves, spaces.obs.split(getattr(trajectory, name)), strict=True):
+            yield f"{name}[{leaf.name!r}]" if leaf.path else name, values, leaf.holds(values)
+    yield "action", trajectory.action, spaces.action.holds(trajectory.action)
+    for name in ("log_prob", "reward", "episode_returns"):
+        yield name, getattr(trajectory, name), np.isfinite(getattr(trajectory, name))
 
 
 def _check_layout(trajectory: Trajectory, spaces: Spaces) -> None:

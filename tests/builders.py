@@ -5,9 +5,8 @@ import torch
 
 from rollcast.actors.rollout import Rollout
 from rollcast.exploration.registry import STRATEGIES, suits
-from rollcast.job.planning import inspect_env, resolve_settings
+from rollcast.job import planning
 from rollcast.learner.learner import Learner
-from rollcast.plan import Plan
 from rollcast.settings import ALGOS
 from rollcast.trajectory import Orders, Trajectory
 from tests import envs
@@ -25,8 +24,8 @@ PAIRS = [(algo, name) for algo in ALGOS for name, kind in STRATEGIES.items() if 
 
 
 def make_plan(values):
-    source, facts = inspect_env(values)
-    return Plan(resolve_settings(values, facts, torch.cuda.device_count()), facts.spaces, source)
+    source, facts = planning.inspect_env(values)
+    return planning.make_plan(values, source, facts, torch.cuda.device_count())
 
 
 def plan_for(env, **settings):

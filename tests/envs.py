@@ -1,9 +1,12 @@
 """Small envs with known answers."""
 
+import os
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 from gymnasium.spaces import Box, Discrete
 
 
@@ -108,10 +111,10 @@ class Float64(Scripted):
 
 
 class Large(Scripted):
-    observation_space = Box(0, 255, (100, 120), np.uint8)
+    observation_space = Box(0, 255, (12_000,), np.uint8)
 
     def observe(self):
-        return np.full((100, 120), self.t, np.uint8)
+        return np.full(12_000, self.t, np.uint8)
 
 
 class Raises(Scripted):
@@ -124,3 +127,37 @@ class Raises(Scripted):
 class PaysNaN(Scripted):
     def pay(self, action):
         return np.nan if len(self.actions) == 60 else 1.0
+
+
+class FailsOnce(Scripted):
+    """In turn, one process of each role raises, exits, hangs or pays NaN. Files in `folder` say which have happened."""
+
+    def __init__(self, folder, faults, role):
+        super().__init__(length=7, terminate=True, truncate=False, step_seconds=0.002)
+        self.folder, self.faults = Path(folder), faults if role in psutil.Process().cmdline()[0] else []
+
+    def pay(self, action):
+        fault = next((each for each in self.faults if not (self.folder / each).exists()), None)
+        if len(self.actions) == 50 and fault:
+            (self.folder / fault).touch()
+            if fault == "raise":
+                raise ZeroDivisionError("the simulator broke")
+            if fault == "exit":
+                os._exit(3)
+            if fault == "hang":
+                time.sleep(3600)
+            return np.nan
+        return 1.0
+
+
+class NeverBuilds(Scripted):
+    def __init__(self, only_in=""):
+        super().__init__()
+        if only_in in psutil.Process().cmdline()[0]:
+            raise FileNotFoundError("no licence for the simulator")
+
+
+class SlowToBuild(Scripted):
+    def __init__(self):
+        super().__init__(length=1, step_seconds=0.5)
+        time.sleep(3 * ("Worker" in psutil.Process().cmdline()[0]))

@@ -1,3 +1,7 @@
+import subprocess
+import sys
+
+import numpy as np
 import pytest
 
 import rollcast
@@ -25,3 +29,20 @@ def test_deep_sea_needs_deep_exploration(strategy, status):
     limits = {"env_kwargs": {"size": 16}, "stop_return": 0.9, "steps": 16 * 4000}
     run = rollcast.train(f"{EXAMPLES}/deep_sea.py:DeepSea", exploration=strategy, workers=0, seed=0, **limits)
     assert run.summary["status"] == status
+
+
+def test_the_simulator_example_learns():
+    run = rollcast.train(f"{EXAMPLES}/simulator.py:Tank", workers=0, seed=0, stop_return=-6, steps=50_000)
+    assert run.summary["status"] == "solved"
+
+
+def test_the_atari_example_trains():
+    small = {"steps": 150, "warmup_steps": 100, "envs_per_worker": 1, "eval_episodes": 1, "eval_max_steps": 50}
+    run = rollcast.train(config=EXAMPLES / "atari.yaml", workers=0, seed=0, capacity_steps=1000, batch_size=16, **small)
+    assert run.summary["updates"] > 0
+    assert rollcast.load_policy(run.path).act(np.zeros((4, 84, 84), np.uint8)) in range(6)
+
+
+def test_the_tune_example_finds_the_better_setting():
+    result = subprocess.run([sys.executable, EXAMPLES / "tune_sweep.py"], capture_output=True, text=True, check=False)
+    assert "Best: {'learning_rate': 0.001}" in result.stdout, result.stderr

@@ -8,6 +8,7 @@ from torch import Tensor
 from rollcast.learner.algorithms.rule import Outcome
 from rollcast.learner.algorithms.td import Batch, n_step, td_loss
 from rollcast.learner.optimizer import Adam, Target
+from rollcast.policies.distributions import BestAction
 from rollcast.policies.models import QModel
 from rollcast.settings import Settings
 from rollcast.windows import Windows
@@ -36,7 +37,8 @@ class DQN:
         with torch.no_grad():
             next_q, _ = self.target.module.q(batch.next_obs)
             chooser = self.model.q(batch.next_obs)[0] if self.settings.double_q else next_q
-            following = pick(next_q, returns.mean(chooser).argmax(dim=2))
+            legal_values = BestAction(returns.mean(chooser), self.model.mask(batch.next_obs)).members
+            following = pick(next_q, legal_values.argmax(dim=2))
         estimate = pick(self.model.q(batch.obs)[0], batch.action.unsqueeze(1))
         loss, errors = td_loss(estimate, following, batch, returns, self.settings.huber_delta)
         self.optimizer.minimize(loss)

@@ -1,5 +1,6 @@
 """Everything that a learner knows apart from replay's rows, taken out of it and put back."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,7 @@ def identity(plan: Plan) -> dict[str, Any]:
     settings = plan.settings
     return {
         "env": describe(settings.env).rpartition("/")[2],
-        "spaces": repr(plan.spaces),
+        "spaces": json.dumps(plan.spaces.to_plain()),
         **{name: getattr(settings, name) for name in ("algo", "seed", "capacity_steps")},
     }
 
@@ -93,8 +94,8 @@ def _tensors(learner: Learner) -> Iterator[tuple[str, Tensor]]:
     for name, part in learner.engine.rule.parts.items():
         for field, tensor in part.state().items():
             yield f"{name}/{field}", tensor
-    yield "obs_mean", torch.from_numpy(learner.scales.mean)
-    yield "obs_squares", torch.from_numpy(learner.scales.squares)
+    for index, moments in learner.scales.moments.items():
+        yield f"obs_moments/{index}", torch.from_numpy(moments)
     yield "highest_priority", learner.replay.priorities.highest
 
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rollcast.cli import cluster, results, training
+from rollcast.cli import check, cluster, results, training
 from rollcast.errors import RollcastError, UsageError
 
 app = typer.Typer(
@@ -17,7 +17,10 @@ app = typer.Typer(
 for command in (
     training.train,
     training.resume,
+    check.check,
     results.evaluate,
+    results.export,
+    results.plot,
     cluster.submit,
     cluster.status,
     cluster.scale,

@@ -7,13 +7,19 @@ from typing import Annotated
 
 import typer
 
+from rollcast.errors import failures_as_ours
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Which = Annotated[str, typer.Option(metavar="best|last", help="The policy to use.")]
+
 
 def evaluate(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    run: RunFolder,
     episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Greedy episodes to play.")] = 20,
-    which: Annotated[str, typer.Option(metavar="best|last", help="The policy to score.")] = "best",
+    which: Which = "best",
     seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="By default, fresh episodes.")] = None,
     env: Annotated[str | None, typer.Option("--env", metavar="ENV", help="If the run's env has moved.")] = None,
+    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Also film an episode, as .mp4 or .gif.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Score a run's policy. This imports the env that the run names."""
@@ -21,8 +27,8 @@ def evaluate(
 
     from rollcast.job.scoring import evaluate_run
 
-    with redirect_stdout(sys.stderr):  # an env's own prints would spoil the JSON
-        result = evaluate_run(run, episodes, which, seed, env)
+    with redirect_stdout(sys.stderr), failures_as_ours():  # an env's own prints would spoil the JSON
+        result = evaluate_run(run, episodes, which, seed, env, video)
     if as_json:
         print(json.dumps(result))
         return
@@ -32,3 +38,33 @@ def evaluate(
     )
     if result["capped_episodes"]:
         print(f"{result['capped_episodes']} of them had not ended at the run's eval_max_steps, and were cut there.")
+
+
+def export(
+    run: RunFolder,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = Path("policy.onnx"),
+    which: Which = "best",
+) -> None:
+    """Write a run's policy as one ONNX file. This imports any encoder or strategy of yours that the run names."""
+    from rollcast.job.export import export_policy
+    from rollcast.job.policy_file import load_policy
+
+    with failures_as_ours():
+        inputs = export_policy(load_policy(run, which, import_code=True), out)
+    print(f"Wrote {out}. Its inputs:")
+    for name, kind in inputs.items():
+        print(f"  {name}: {kind}")
+
+
+def plot(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .svg or .pdf file.")] = Path("returns.png"),
+    exploring: Annotated[
+        bool, typer.Option("--exploring", help="Draw the workers' returns, not the greedy ones.")
+    ] = False,
+) -> None:
+    """Draw return against steps and time. Runs that differ only in their seed share a mean and a band."""
+    from rollcast.cli.plots import plot_runs
+
+    plot_runs(runs, out, "episode_return" if exploring else "eval_return")
+    print(f"Wrote {out}.")

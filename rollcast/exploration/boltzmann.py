@@ -22,6 +22,6 @@ class Boltzmann(Leveled):
         if not explore:
             return distribution.mode(), None
         temperature = torch.from_numpy(self.levels(timestep)).clamp(min=1e-12).unsqueeze(1)
-        softened = Categorical(distribution.values / temperature)
+        softened = Categorical(distribution.values / temperature, distribution.mask)
         action = softened.sample(self.rng)
         return action, softened.log_prob(action)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rollcast.exploration.levels import Amount
 from rollcast.exploration.random_network import random_network
-from rollcast.exploration.strategy import Choice, Context, Exploration
+from rollcast.exploration.strategy import DEEP_EXPLORATION, Choice, Context, Exploration
 from rollcast.policies.distributions import BestAction
 from rollcast.policies.models import Model
 from rollcast.policies.networks import Network
@@ -34,7 +34,7 @@ class Ensemble(nn.Module):
 
     def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         outputs, state = self.trained(inputs, state)
-        return outputs.add(self.prior(inputs.reshape(len(inputs), -1)), alpha=self.prior_scale), state
+        return outputs.add(self.prior(inputs.reshape(inputs.shape[0], -1)), alpha=self.prior_scale), state
 
 
 class Bootstrap(Exploration):
@@ -46,6 +46,7 @@ class Bootstrap(Exploration):
     action_kinds = ("Discrete",)
     rules = ("dqn",)
     hoped_return = 1.0
+    defaults = DEEP_EXPLORATION
 
     def __init__(
         self,
@@ -69,7 +70,7 @@ class Bootstrap(Exploration):
         if not explore:
             return distribution.mode(), None
         spread, mean = torch.std_mean(distribution.members, dim=1)
-        self.disagreement = spread.mean().item()
+        self.disagreement = spread.gather(1, mean.argmax(dim=1, keepdim=True)).mean().item()
         if self.optimism:
             return (mean + self.optimism * spread).argmax(dim=1), None
         return distribution.members.numpy()[np.arange(self.num_envs), self.member].argmax(axis=1), None

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import nn
 
-from rollcast.exploration.strategy import Context, Exploration
+from rollcast.exploration.strategy import DEEP_EXPLORATION, Context, Exploration
 
 WIDTH = 64
 LEARNING_RATE = 1e-3
@@ -24,6 +24,7 @@ class Curiosity(Exploration):
     acts = False
     rules = ("dqn", "ddpg", "sac", "vtrace")
     hoped_return = 1.0
+    defaults = DEEP_EXPLORATION
 
     def __init__(self, context: Context, bonus: float) -> None:
         super().__init__(context)

@@ -25,8 +25,7 @@ class Epsilon(Leveled):
         greedy = distribution.mode().numpy()
         if not explore:
             return greedy, None
-        epsilon, choices = self.levels(timestep), self.spaces.action.size
-        action = np.where(
-            self.rng.random(self.num_envs) < epsilon, self.rng.integers(choices, size=self.num_envs), greedy
-        )
-        return action, np.log(epsilon / choices + (action == greedy) * (1 - epsilon))
+        epsilon = self.levels(timestep)
+        random, log_prob = self.spaces.action.uniform(self.rng, self.num_envs, distribution.legal())
+        action = np.where(self.rng.random(self.num_envs) < epsilon, random, greedy)
+        return action, np.log(epsilon * np.exp(log_prob) + (action == greedy) * (1 - epsilon))

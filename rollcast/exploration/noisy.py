@@ -1,9 +1,11 @@
 """NoisyNet: dense layers with learned amounts of weight noise."""
 
 import math
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -23,24 +25,36 @@ class NoisyLinear(nn.Module):
         first = sigma / math.sqrt(dense.in_features)
         self.weight_sigma = nn.Parameter(torch.full_like(dense.weight, first))
         self.bias_sigma = None if dense.bias is None else nn.Parameter(torch.full_like(dense.bias, first))
-        self.noise: Tensor | None = None  # [in + out] standard normal; None leaves the weights clean
+        self.noise: Tensor | None = None  # [N, in + out] factors, a row for each env; None leaves the weights clean
 
     def forward(self, inputs: Tensor) -> Tensor:
         weight, bias, sizes = self.weight, self.bias, [self.in_features, self.out_features]
-        noise = torch.randn(sum(sizes), device=weight.device) if self.training else self.noise
-        if noise is None:
-            return F.linear(inputs, weight, bias)
-        incoming, outgoing = noise.abs().sqrt().copysign(noise).split(sizes)
-        noisy_bias = None if self.bias_sigma is None else bias.addcmul(self.bias_sigma, outgoing)
-        return F.linear(inputs, weight.addcmul(self.weight_sigma, outgoing.outer(incoming)), noisy_bias)
+        if self.training:  # one draw for the batch, so that it takes a single product
+            incoming, outgoing = factors(torch.randn(sum(sizes), device=weight.device)).split(sizes)
+            noisy_bias = None if self.bias_sigma is None else bias.addcmul(self.bias_sigma, outgoing)
+            return F.linear(inputs, weight.addcmul(self.weight_sigma, outgoing.outer(incoming)), noisy_bias)
+        clean = F.linear(inputs, weight, bias)
+        if self.noise is None:
+            return clean
+        incoming, outgoing = self.noise.view(len(self.noise), *[1] * (inputs.ndim - 2), -1).split(sizes, dim=-1)
+        return clean.addcmul(F.linear(inputs * incoming, self.weight_sigma, self.bias_sigma), outgoing)
+
+
+def factors(normal: Tensor) -> Tensor:
+    return normal.abs().sqrt().copysign(normal)
 
 
 class Noisy(Exploration):
-    """Swaps every dense layer of the network that acts. Its level is their mean noise scale, which is learned."""
+    """Swaps every dense layer of the network that acts. Its level is their mean noise scale, which is learned.
 
-    def __init__(self, context: Context, sigma: Amount = 0.5) -> None:
+    Each env has noise of its own, which lasts `hold_steps`.
+    """
+
+    def __init__(self, context: Context, sigma: Amount = 0.5, hold_steps: Annotated[int, Field(gt=0)] = 32) -> None:
         super().__init__(context)
-        self.sigma = sigma
+        self.sigma, self.hold_steps = sigma, hold_steps
+        self.steps = 0
+        self.noise = np.zeros((self.num_envs, 0), np.float32)  # the factors of every layer, side by side
         self._layers: list[NoisyLinear] = []
 
     def adapt_model(self, model: Model) -> None:
@@ -53,9 +67,15 @@ class Noisy(Exploration):
         self._layers = list(swapped.values())
 
     def before_compute_actions(self, timestep: int, explore: bool = True) -> None:
-        for layer in self._layers:
-            size = layer.in_features + layer.out_features
-            layer.noise = torch.from_numpy(self.rng.standard_normal(size, np.float32)) if explore else None
+        if not explore:
+            return
+        sizes = [layer.in_features + layer.out_features for layer in self._layers]
+        if self.steps % self.hold_steps == 0:
+            normal = self.rng.standard_normal((self.num_envs, sum(sizes)), np.float32)
+            self.noise = factors(torch.from_numpy(normal)).numpy()
+        self.steps += 1
+        for layer, noise in zip(self._layers, torch.from_numpy(self.noise).split(sizes, dim=1), strict=True):
+            layer.noise = noise
 
     def get_exploration_action(self, distribution: Distribution, timestep: int, explore: bool = True) -> Choice:
         for layer in self._layers:

@@ -32,9 +32,11 @@ class ParameterNoise(Leveled):
         self.noise = np.zeros((self.num_envs, 0), np.float32)  # [N, weights and biases of every dense layer]
         self.timestep = 0
         self._perturbing = False
+        self._inputs: list[Tensor] = []
 
     def attach(self, policy: Policy) -> None:
         super().attach(policy)
+        policy.model.network.register_forward_pre_hook(self._remember)
         size = 0
         for layer in policy.model.network.modules():
             if self.num_envs and isinstance(layer, nn.Linear):
@@ -55,13 +57,14 @@ class ParameterNoise(Leveled):
 
     @torch.no_grad()
     def postprocess_trajectory(self, trajectory: Trajectory) -> Trajectory:
-        if self.timestep:  # the actions of the warm-up were not ours
-            inputs = self.policy.normalizer(torch.from_numpy(trajectory.obs)).flatten(0, 1)
-            clean = self.policy.model(inputs)[0].mode().numpy().reshape(trajectory.action.shape)
+        inputs, self._inputs = self._inputs[-len(trajectory.action) :], []
+        if inputs:  # there are none for the steps of the warm-up
+            action = trajectory.action[-len(inputs) :]
+            clean = self.policy.model(torch.cat(inputs))[0].mode().numpy().reshape(action.shape)
             if self.spaces.action.kind == "Discrete":
-                distance = (clean != trajectory.action).mean(axis=0)
+                distance = (clean != action).mean(axis=0)
             else:
-                distance = np.sqrt(np.square(clean - trajectory.action).mean(axis=(0, 2)))
+                distance = np.sqrt(np.square(clean - action).mean(axis=(0, 2)))
             # In proportion to the miss, so that a short trajectory's noisy distance does not bias the scale.
             miss = (1 - distance / np.maximum(self.levels(self.timestep), 1e-9)).clip(min=-10)
             self.scale = (self.scale * ADAPTATION**miss).clip(*SCALE_RANGE).astype(np.float32)
@@ -69,6 +72,10 @@ class ParameterNoise(Leveled):
 
     def level(self, timestep: int) -> float:
         return float(self.scale.mean())
+
+    def _remember(self, network: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        if self._perturbing:
+            self._inputs.append(arguments[0])
 
     def _perturb(self, offset: int, layer: nn.Linear, inputs: tuple[Tensor], output: Tensor) -> Tensor:
         if not self._perturbing:

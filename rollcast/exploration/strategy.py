@@ -1,6 +1,7 @@
 """The interface of an exploration strategy."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from rollcast.windows import Windows
 
 Choice = tuple[ArrayLike, ArrayLike | None]
 """Actions in the model's units, [N] or [N, D], and their log-probabilities, [N], or None where they are not known."""
+
+DEEP_EXPLORATION = {"dqn": {"n_step": 1, "priority_alpha": 0.8, "priority_beta": 0.2, "target_update_rate": 0.2}}
+"""Defaults under which news of a rare state spreads back fast. Longer returns would water it down with dithering."""
 
 _LOCAL = "local/"
 
@@ -42,7 +46,7 @@ class Exploration(nn.Module):
     rules: ClassVar[tuple[str, ...]] = ("dqn", "ddpg", "sac")  # add "vtrace" only if log-probabilities are exact
     acts: ClassVar[bool] = True  # False for a bonus, which is combined with a way of acting
     hoped_return: ClassVar[float] = 0.0  # rewards are scaled as if a return this large had been seen
-    defaults: ClassVar[dict[str, Any]] = {}  # settings that it works best with, unless the user gives others
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # for each rule, the settings that it works best with
 
     policy: Policy  # set once the model is adapted
 

@@ -10,7 +10,9 @@ class Uniform(Exploration):
     rules = ("dqn", "ddpg", "sac", "vtrace")
 
     def get_exploration_action(self, distribution: Distribution, timestep: int, explore: bool = True) -> Choice:
-        return self.spaces.action.uniform(self.rng, self.num_envs) if explore else (distribution.mode(), None)
+        if not explore:
+            return distribution.mode(), None
+        return self.spaces.action.uniform(self.rng, self.num_envs, distribution.legal())
 
     def level(self, timestep: int) -> float:
         return 1.0

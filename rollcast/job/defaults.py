@@ -7,14 +7,18 @@ import secrets
 from typing import Any
 
 from rollcast.exploration.registry import find_strategy
+from rollcast.job.memory import machine_bytes
 from rollcast.job.probe import EnvFacts
 from rollcast.learner.replay import row_bytes
 from rollcast.plan import Plan
-from rollcast.settings import ALGOS, Settings, applies
+from rollcast.policies.encoders import LARGE_SIDE
+from rollcast.policies.spaces import Spaces
+from rollcast.settings import ALGOS, Settings
 
 STEP_BUDGET = 1_000_000
 BUILD_SECONDS = 30  # for all of a worker's envs
-REPLAY_BYTES = 4 * 10**9
+LARGE_IMAGES = {"hidden_sizes": (512,), "learning_rate": 2.5e-4, "target_update_rate": 0.01}
+REPLAY_BYTES = 8 * 10**9
 THREADED_WORK = 15_000_000  # multiplications in one forward pass of a batch
 LEARNER_STEPS_PER_SECOND = {"cpu": 20_000, "cuda": 200_000}  # roughly, with small networks
 
@@ -26,7 +30,9 @@ def usable_cores() -> int:
 def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: bool) -> dict[str, Any]:
     """`given` holds the user's settings, in its `model_fields_set`."""
     chosen = given.model_fields_set
-    obs, action = facts.spaces
+    obs, action = spaces = facts.spaces.stacked(
+        given.frame_stack if "frame_stack" in chosen else facts.defaults.get("frame_stack", 1)
+    )
     algo = given.algo if "algo" in chosen else "dqn" if action.kind == "Discrete" else "ddpg"
     wanted_workers = math.ceil(facts.step_seconds * LEARNER_STEPS_PER_SECOND[device])
     # In one process no clock decides anything, so that a seed repeats.
@@ -41,8 +47,8 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: b
         "hang_seconds": given.hang_seconds
         if given.workers == 0
         else max(given.hang_seconds, _hang_seconds(facts, envs)),
-        "hidden_sizes": (_width(math.prod(obs.shape) + action.size),) * 2,
-        "capacity_steps": min(given.capacity_steps, REPLAY_BYTES // row_bytes(facts.spaces)),
+        "hidden_sizes": _hidden_sizes(spaces),
+        "capacity_steps": min(given.capacity_steps, min(REPLAY_BYTES, machine_bytes() // 2) // row_bytes(spaces)),
     }
     if facts.time_limit:
         # Look ahead about a fifth of an episode.
@@ -50,10 +56,11 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: b
         defaults["eval_max_steps"] = facts.time_limit
     if given.steps is None and given.stop_return is None and given.max_seconds is None:
         defaults |= {"stop_return": facts.reward_threshold, "steps": STEP_BUDGET}
-    defaults |= ALGOS[algo].settings
+    defaults |= ALGOS[algo].settings | facts.defaults
+    if any(leaf.kind == "image" and min(leaf.input_shape(1)[1:]) >= LARGE_SIDE for leaf in obs.leaves):
+        defaults |= LARGE_IMAGES | ({"batch_size": 64} if device == "cpu" else {})
     for strategy in given.exploration:
-        wishes = find_strategy(strategy).defaults
-        defaults |= {name: value for name, value in wishes.items() if applies(name, algo)}
+        defaults |= find_strategy(strategy).defaults.get(ALGOS[algo].rule, {})
     return defaults
 
 
@@ -67,8 +74,11 @@ def _hang_seconds(facts: EnvFacts, envs: int) -> int:
     return round(envs * (10 * (facts.step_seconds + facts.reset_seconds) + facts.build_seconds / 2))
 
 
-def _width(inputs_and_actions: int) -> int:
-    return 64 if inputs_and_actions <= 6 else 128 if inputs_and_actions <= 12 else 256
+def _hidden_sizes(spaces: Spaces) -> tuple[int, ...]:
+    if any(leaf.kind == "image" for leaf in spaces.obs.leaves):
+        return (128,)  # after the convolutions
+    size = sum(math.prod(leaf.shape) for leaf in spaces.obs.leaves) + spaces.action.size
+    return (64 if size <= 6 else 128 if size <= 12 else 256,) * 2
 
 
 def learner_threads(plan: Plan, beside_workers: bool = True) -> int:

@@ -42,7 +42,7 @@ def launch(request: Request, watcher: Watcher, started: float | None = None) -> 
         on_cluster = values.get("workers") != 0 and bool(address or _callers_ray())
         code = _code(values, path, resume) if address or (path and resume and (path / CODE).is_dir()) else None
         gpus = _join(stack, address, code) if on_cluster else torch.cuda.device_count()
-        plan = Plan(planning.resolve_settings(values, facts, gpus, on_cluster), facts.spaces, source)
+        plan = planning.make_plan(values, source, facts, gpus, on_cluster)
         plan = resuming.continued(plan, path) if path and resume else planning.with_warm_start(plan, warm_start)
 
         interrupts = stack.enter_context(Interrupts())
@@ -76,13 +76,13 @@ def _record(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interr
 def _run_on_ray(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interrupts) -> None:
     import ray  # here, so that a run in one process does without it
 
-    from rollcast.job.supervision.embedded_ray import embedded_ray
+    from rollcast.job.supervision.embedded_ray import local_ray
     from rollcast.job.supervision.site import ClusterSite, Site
     from rollcast.job.supervision.supervisor import Supervisor
 
     with ExitStack() as stack:
         if not ray.is_initialized():
-            stack.enter_context(embedded_ray(actors=(plan.settings.workers or 1) + 2))
+            stack.enter_context(local_ray(cpus=(plan.settings.workers or 1) + 2))
             interrupts.install()
         Supervisor(plan, (ClusterSite if on_cluster else Site)(plan.settings), recorder, interrupts).run()
 
@@ -126,6 +126,8 @@ def _join(stack: ExitStack, address: str | None, code: Path | None) -> int:
 
 def _shipped(plan: Plan, code: Path | None) -> Plan:
     """The plan for actors that start in a copy of `code`."""
-    moved = relocate({name: getattr(plan.settings, name) for name in ("env", "encoder", "exploration")}, code)
+    moved = relocate(
+        {name: getattr(plan.settings, name) for name in ("env", "wrappers", "encoder", "exploration")}, code
+    )
     source = relocate({"env": plan.env}, code)["env"]
     return plan._replace(settings=plan.settings.model_copy(update=moved), env=source)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from rollcast.actors.envs import portable_env
 from rollcast.config_file import merge
@@ -18,9 +17,9 @@ from rollcast.exploration.registry import (
     settle_exploration,
 )
 from rollcast.job.defaults import derive_defaults
+from rollcast.job.memory import check_memory
 from rollcast.job.policy_file import MODEL_SETTINGS, SavedPolicy, read_policy
 from rollcast.job.probe import EnvFacts, probe_env
-from rollcast.learner.replay import row_bytes
 from rollcast.plan import EnvSource, Plan
 from rollcast.policies.spaces import Spaces
 from rollcast.references import resolve
@@ -34,7 +33,7 @@ def inspect_env(values: Mapping[str, Any]) -> tuple[EnvSource, EnvFacts]:
     if given.encoder:
         resolve(given.encoder)
     source = portable_env(given.env)
-    return source, probe_env(source, given.env_kwargs)
+    return source, probe_env(source, given)
 
 
 def warm_start(values: dict[str, Any]) -> tuple[dict[str, Any], SavedPolicy | None]:
@@ -47,6 +46,7 @@ def warm_start(values: dict[str, Any]) -> tuple[dict[str, Any], SavedPolicy | No
     own = {name: value for name, value in saved.model.items() if name in MODEL_SETTINGS and name != "encoder"}
     if "exploration" not in values and saved.model["exploration"] and {*saved.model["exploration"]} <= {*STRATEGIES}:
         own |= {name: saved.model[name] for name in ("exploration", "exploration_args")}
+    own["frame_stack"] = saved.spaces.obs.frames
     algo = values.get("algo", own["algo"])
     own = {name: value for name, value in own.items() if algo not in ALGOS or applies(name, algo)}
     return merge(own, values) | {"init_from": str(run)}, saved
@@ -66,19 +66,22 @@ def with_warm_start(plan: Plan, saved: SavedPolicy | None) -> Plan:
     return plan._replace(warm_start=saved.state)
 
 
-def resolve_settings(values: Mapping[str, Any], facts: EnvFacts, gpus: int, on_cluster: bool = False) -> Settings:
+def make_plan(
+    values: Mapping[str, Any], source: EnvSource, facts: EnvFacts, gpus: int, on_cluster: bool = False
+) -> Plan:
     given = parse_settings(values)
     device = _device(given.device, gpus, on_cluster)
-    defaults = derive_defaults(given, facts, device, on_cluster)
     stated = {name: value for name, value in values.items() if value is not None or name != "workers"}
-    settings = parse_settings(defaults | stated | {"device": device})
-    _check_algorithm(settings, facts.spaces, values)
-    _check_replay(settings, facts.spaces, on_cluster)
+    settings = parse_settings(derive_defaults(given, facts, device, on_cluster) | stated | {"device": device})
+    spaces = facts.spaces.stacked(settings.frame_stack)
+    _check_algorithm(settings, spaces, values)
+    _check_capacity(settings)
+    if not on_cluster:  # there, the learner checks its own node
+        check_memory(settings, spaces)
     settings = settings.model_copy(update=settle_exploration(settings))
-    policy = build_agent(settings, facts.spaces, 0, np.random.default_rng(0)).policy
-    if policy.model.initial_state(1) is not None:
-        raise UsageError("A recurrent encoder can act, but cannot be trained. Stack past observations in the env.")
-    return settings
+    if build_agent(settings, spaces, 0, np.random.default_rng(0)).policy.model.initial_state(1) is not None:
+        raise UsageError("A recurrent encoder can act, but cannot be trained. Set frame_stack instead.")
+    return Plan(settings, spaces, source)
 
 
 def _device(asked: str, gpus: int, on_cluster: bool) -> str:
@@ -98,16 +101,10 @@ def _check_algorithm(settings: Settings, spaces: Spaces, values: Mapping[str, An
             raise UsageError(f"{name} has no effect on {settings.algo}. Leave it out.")
 
 
-def _check_replay(settings: Settings, spaces: Spaces, on_cluster: bool) -> None:
+def _check_capacity(settings: Settings) -> None:
     least = max(settings.warmup_steps, 8 * settings.envs_per_worker)
     if settings.capacity_steps < least:
         raise UsageError(
             f"capacity_steps is {settings.capacity_steps}, but must hold the warm-up and 8 steps of each of a worker's "
             f"envs. Raise it to {least}, or lower warmup_steps and envs_per_worker."
-        )
-    row, memory = row_bytes(spaces), psutil.virtual_memory().total
-    if settings.device == "cpu" and not on_cluster and row * settings.capacity_steps > memory:
-        raise UsageError(
-            f"Replay would take {row * settings.capacity_steps / 1e9:.1f} GB, and this machine has {memory / 1e9:.1f}. "
-            f"Set capacity_steps to {memory // 2 // row} or less."
         )

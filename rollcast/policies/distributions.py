@@ -9,8 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+ILLEGAL = -1e9  # the value or logit of a masked action; finite, so that no sum becomes NaN
+
 
 class Distribution(ABC):
+    mask: Tensor | None = None  # [B, A] the legal actions, where the env masks them
+
+    def legal(self) -> np.ndarray | None:
+        return None if self.mask is None else self.mask.numpy()
+
     @abstractmethod
     def mode(self) -> Tensor:
         """The greedy action. [B] or [B, D]."""
@@ -40,13 +47,15 @@ class Point(Distribution):
 class BestAction(Distribution):
     """All the mass on the action of highest value."""
 
-    def __init__(self, members: Tensor) -> None:
-        self.members = members  # [B, K, A] the values that each member of an ensemble gives; K is 1 without one
+    def __init__(self, members: Tensor, mask: Tensor | None = None) -> None:
+        self.mask = mask
+        # [B, K, A] the values that each member of an ensemble gives; K is 1 without one
+        self.members = members if mask is None else members.where(mask.unsqueeze(1), ILLEGAL)
 
     @property
     def values(self) -> Tensor:
         """[B, A]."""
-        return self.members.mean(dim=1)
+        return self.members.squeeze(1) if self.members.shape[1] == 1 else self.members.mean(dim=1)
 
     def mode(self) -> Tensor:
         return self.values.argmax(dim=1)
@@ -56,8 +65,9 @@ class BestAction(Distribution):
 
 
 class Categorical(Distribution):
-    def __init__(self, logits: Tensor) -> None:
-        self.log_probs = logits.log_softmax(dim=-1)  # [B, A]
+    def __init__(self, logits: Tensor, mask: Tensor | None = None) -> None:
+        self.mask = mask
+        self.log_probs = (logits if mask is None else logits.where(mask, ILLEGAL)).log_softmax(dim=-1)  # [B, A]
 
     def mode(self) -> Tensor:
         return self.log_probs.argmax(dim=-1)

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from torch import Tensor
 
+from rollcast.policies.actions import BoxActions
 from rollcast.policies.distributions import Distribution, SquashedGaussian
 from rollcast.policies.models import GaussianModel
 from rollcast.policies.policy import Policy
-from rollcast.policies.spaces import BoxActions
 
 
 class LatentSpacePolicy(Policy):

@@ -36,11 +36,16 @@ class Model(nn.Module, ABC):
     def __init__(self, settings: Settings, spaces: Spaces, outputs: int) -> None:
         super().__init__()
         self.input_spec, self.action_spec = spaces
-        self.network = Network(settings, spaces.obs.input_shape, outputs)
+        self.network = Network(settings, spaces.obs, outputs)
 
     def initial_state(self, batch_size: int) -> Tensor | None:
         """The recurrent state at an episode's start, [B, ...]; None for a model that has none."""
         return self.network.initial_state(batch_size)
+
+    def mask(self, inputs: Tensor) -> Tensor | None:
+        """The legal actions, [B, A]. They are the last columns of the input."""
+        size = self.input_spec.mask_size
+        return inputs[:, -size:] > 0 if size else None
 
     @abstractmethod
     def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Distribution, Tensor | None]:
@@ -69,7 +74,7 @@ class QModel(Model):
 
     def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[BestAction, Tensor | None]:
         q, state = self.q(inputs, state)
-        return BestAction(self.returns.mean(q)), state
+        return BestAction(self.returns.mean(q), self.mask(inputs)), state
 
     def value(self, inputs: Tensor, state: Tensor | None = None) -> Tensor:
         return self(inputs, state)[0].values.amax(dim=1)
@@ -82,8 +87,7 @@ class Critics(nn.Module):
         super().__init__()
         self.returns = Returns(settings.atoms)
         self.members = nn.ModuleList(
-            Network(settings, spaces.obs.input_shape, settings.atoms, spaces.action.size)
-            for _ in range(settings.critics)
+            Network(settings, spaces.obs, settings.atoms, spaces.action.size) for _ in range(settings.critics)
         )
 
     def forward(self, inputs: Tensor, action: Tensor, count: int | None = None) -> Tensor:
@@ -130,7 +134,7 @@ class ActorCriticModel(Model):
 
     def heads(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Categorical, Tensor, Tensor | None]:
         outputs, state = self.network(inputs, state)
-        return Categorical(outputs[:, 1:]), outputs[:, 0], state
+        return Categorical(outputs[:, 1:], self.mask(inputs)), outputs[:, 0], state
 
     def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Categorical, Tensor | None]:
         distribution, _, state = self.heads(inputs, state)

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.errors import UsageError
+from rollcast.policies.encoders import ImageEncoder
+from rollcast.policies.observations import ObsSpec
 from rollcast.references import resolve
 from rollcast.settings import Settings
 
@@ -16,14 +18,21 @@ class Network(nn.Module):
     One with an `initial_state(batch_size)` method is recurrent: it maps `(input, state)` to `(features, state)`.
     """
 
-    def __init__(self, settings: Settings, input_shape: tuple[int, ...], outputs: int, action_size: int = 0) -> None:
+    def __init__(self, settings: Settings, spec: ObsSpec, outputs: int, action_size: int = 0) -> None:
         super().__init__()
-        self.input_shape = input_shape
-        self.encoder = resolve(settings.encoder)(input_shape) if settings.encoder else None
+        self.input_shape = spec.input_shape
+        if settings.encoder:
+            self.encoder = resolve(settings.encoder)(spec.input_shape)
+        else:
+            self.encoder = ImageEncoder(spec) if any(leaf.kind == "image" for leaf in spec.leaves) else None
         width = self._measure_encoder() + action_size
         layers: list[nn.Module] = []
         for size in settings.hidden_sizes:
-            layers += [nn.Linear(width, size), *([nn.LayerNorm(size)] if settings.layer_norm else []), nn.ReLU()]
+            layers += [
+                nn.Linear(width, size),
+                *([nn.LayerNorm(size)] if settings.layer_norm else []),
+                nn.ReLU(inplace=True),
+            ]
             width = size
         self.trunk = nn.Sequential(*layers)
         self.head = nn.Linear(width, outputs)
@@ -46,8 +55,8 @@ class Network(nn.Module):
 
     def _encode(self, inputs: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if self.encoder is None:
-            return inputs.reshape(inputs.shape[0], -1), None
-        state = self.initial_state(len(inputs)) if state is None else state
+            return inputs if inputs.ndim == 2 else inputs.reshape(inputs.shape[0], -1), None
+        state = self.initial_state(inputs.shape[0]) if state is None else state
         return (self.encoder(inputs), None) if state is None else self.encoder(inputs, state)
 
     def _measure_encoder(self) -> int:

@@ -1,31 +1,84 @@
 """Turns raw observations into a model's input."""
 
+import itertools
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
-from rollcast.policies.spaces import ObsSpec
+from rollcast.policies.observations import Leaf, ObsSpec
 
 CLIP = 10.0
 
 
-class Normalizer(nn.Module):
-    """Standardises a Box, with statistics that the learner keeps up to date, and one-hot encodes a Discrete."""
+class LeafNormalizer(nn.Module):
+    """[..., (frames,) *leaf.shape] of the leaf's dtype -> [..., *leaf.input_shape] float32."""
 
-    mean: Tensor
+    mean: Tensor  # these two are kept up to date by the learner
     inverse_std: Tensor
+    offsets: Tensor
 
+    def __init__(self, leaf: Leaf, frames: int) -> None:
+        super().__init__()
+        self.leaf, self.frames = leaf, frames
+        self.rank = len(leaf.shape) + (frames > 1)
+        self.standardised = leaf.standardised
+        if leaf.standardised:
+            # Wide values are centred before they are narrowed, or a large offset would swallow what varies.
+            precision = torch.float64 if leaf.dtype in ("float64", "int64", "uint64") else torch.float32
+            self.register_buffer("mean", torch.zeros(leaf.shape, dtype=precision))
+            self.register_buffer("inverse_std", torch.ones(leaf.shape, dtype=precision))
+        if leaf.kind == "choices":
+            places = list(itertools.accumulate(leaf.choices * frames, initial=0))[:-1]
+            self.register_buffer("offsets", torch.tensor(places) - torch.tensor(leaf.starts * frames), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        leaf = self.leaf
+        if self.standardised:
+            values = (values.to(self.mean.dtype) - self.mean).mul_(self.inverse_std).float().clamp(-CLIP, CLIP)
+            if leaf.kind == "numbers":
+                return values
+        batch = values.shape[: values.ndim - self.rank]
+        if leaf.kind == "choices":
+            hot = torch.zeros(*batch, *leaf.input_shape(self.frames), device=values.device)
+            return hot.scatter_(-1, values.long().reshape(*batch, -1) + self.offsets, 1.0)
+        if leaf.is_mask:
+            legal = (values[..., -1, :] if self.frames > 1 else values) != 0
+            return (legal | ~legal.any(dim=-1, keepdim=True)).float()
+        image = (values.movedim(-1, -3) if leaf.channels_last else values).reshape(
+            *batch, *leaf.input_shape(self.frames)
+        )
+        if not leaf.bounds:
+            return image
+        low, high = leaf.bounds
+        return (image.float() - low if low else image.to(torch.float32, copy=True)).mul_(1 / (high - low))
+
+
+class Normalizer(nn.Module):
     def __init__(self, spec: ObsSpec) -> None:
         super().__init__()
         self.spec = spec
-        # Wide values are centred before they are narrowed, or a large offset would swallow what varies.
-        precision = torch.float64 if spec.dtype in ("float64", "int64", "uint64") else torch.float32
-        self.register_buffer("mean", torch.zeros(spec.shape, dtype=precision))
-        self.register_buffer("inverse_std", torch.ones(spec.shape, dtype=precision))
+        self.parts = tuple(LeafNormalizer(leaf, spec.frames) for leaf in spec.leaves)
+        for index, part in enumerate(self.parts):
+            self.add_module(str(index), part)
 
     def forward(self, obs: Tensor) -> Tensor:
-        """[..., *shape] of any dtype -> [..., *input_shape] float32."""
-        if self.spec.choices:
-            index = obs.long().unsqueeze(-1) - self.spec.start
-            return torch.zeros(*obs.shape, self.spec.choices, device=obs.device).scatter_(-1, index, 1.0)
-        mean = self.mean
-        return ((obs.to(mean.dtype) - mean) * self.inverse_std).float().clamp(-CLIP, CLIP)
+        """[..., (frames,) *spec.shape] -> [..., *spec.input_shape]."""
+        return self.join(self._unpack(obs)) if self.spec.packed else self.parts[0].forward(obs)
+
+    def join(self, leaves: Sequence[Tensor]) -> Tensor:
+        """The same, from one tensor for each leaf."""
+        inputs = [part.forward(values) for part, values in zip(self.parts, leaves, strict=True)]
+        if not self.spec.packed:
+            return inputs[0]
+        batch = leaves[0].shape[: leaves[0].ndim - self.parts[0].rank]
+        return torch.cat([each.reshape(*batch, -1) for each in inputs], dim=-1)
+
+    def _unpack(self, rows: Tensor) -> list[Tensor]:
+        layout = (self.spec.record.fields or {}).values()
+        return [
+            rows[..., start : start + field.itemsize]
+            .view(getattr(torch, leaf.dtype))
+            .reshape(rows.shape[:-1] + leaf.shape)
+            for leaf, (field, start, *_) in zip(self.spec.leaves, layout, strict=True)
+        ]

@@ -1,6 +1,7 @@
 """A policy holds a model and speaks the env's units."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,10 +12,15 @@ from torch import Tensor, nn
 
 from rollcast.errors import UsageError
 from rollcast.policies.distributions import Distribution
+from rollcast.policies.frames import FrameStack
 from rollcast.policies.models import Model
 from rollcast.policies.normalizer import Normalizer
-from rollcast.policies.spaces import DiscreteActions
+from rollcast.policies.observations import MASK_KEY
 from rollcast.policies.state import State, load_module, to_arrays, to_state
+
+_NO_MASK = (
+    'This policy was trained with action masks. Pass action_mask=info["action_mask"], or it may choose illegal actions.'
+)
 
 
 class Policy(nn.Module):
@@ -29,19 +35,24 @@ class Policy(nn.Module):
         self.register_buffer("reward_scale", torch.ones(()))
         self.obs_spec, self.action_spec = model.input_spec, model.action_spec
         self.deterministic = False
+        self.frames = FrameStack(self.obs_spec.frames)  # of the observations given to `act`
         self.recurrent_state: Tensor | None = None  # [B, ...] one row for each env
 
-    def act(self, obs: ArrayLike) -> Any:
-        """The greedy action, inside the env's action space."""
-        with torch.inference_mode():
-            greedy = self.distribution(self._batch_of_one(obs)).mode()
-        action = self.action_spec.to_env_np(greedy.numpy(force=True))
-        return action.item() if isinstance(self.action_spec, DiscreteActions) else action[0, ...]
+    def act(self, obs: Any, action_mask: ArrayLike | None = None) -> Any:
+        """The greedy action, inside the env's action space. `action_mask` is for an env that has one in `info`.
 
-    def value(self, obs: ArrayLike) -> float:
+        With `frame_stack`, give the whole stack, or else each observation in turn and `reset()` between episodes.
+        """
+        with torch.inference_mode():
+            greedy = self.distribution(self._one(obs, action_mask, self.frames.push)).mode()
+        action = self.action_spec.to_env_np(greedy.numpy(force=True))
+        return action.item() if action.ndim == 1 and self.action_spec.kind == "Discrete" else action[0, ...]
+
+    def value(self, obs: Any, action_mask: ArrayLike | None = None) -> float:
         """The critic's estimate of the discounted return, in the env's own rewards."""
         with torch.inference_mode():
-            return self._values(self._batch_of_one(obs)).item()
+            inputs = self.normalizer(self._one(obs, action_mask, self.frames.peek))
+            return (self.model.value(inputs, self.recurrent_state) * self.reward_scale).item()
 
     def distribution(self, obs: Tensor) -> Distribution:
         """Over actions in the model's units. Moves the recurrent state on by a step."""
@@ -60,16 +71,17 @@ class Policy(nn.Module):
         distribution, _ = self.model(self.normalizer(obs), self.recurrent_state)
         return distribution.log_prob(self.action_spec.from_env(actions))
 
-    def actions_np(self, obs: ArrayLike) -> np.ndarray:
+    def actions_np(self, obs: Any, action_mask: ArrayLike | None = None) -> np.ndarray:
         with torch.no_grad():
-            return self.actions(self._batch(obs)).numpy(force=True)
+            return self.actions(self.observe(obs, action_mask)).numpy(force=True)
 
-    def log_pis_np(self, obs: ArrayLike, actions: ArrayLike) -> np.ndarray:
+    def log_pis_np(self, obs: Any, actions: ArrayLike, action_mask: ArrayLike | None = None) -> np.ndarray:
         with torch.no_grad():
-            return self.log_pis(self._batch(obs), self._tensor(np.array(actions))).numpy(force=True)
+            return self.log_pis(self.observe(obs, action_mask), self._tensor(np.array(actions))).numpy(force=True)
 
     def reset(self, mask: np.ndarray | None = None) -> None:
         """Forgets the episode so far, for the envs in `mask` or for all."""
+        self.frames.clear()
         if mask is None or self.recurrent_state is None:
             self.recurrent_state = None
         else:
@@ -86,10 +98,10 @@ class Policy(nn.Module):
         finally:
             self.deterministic = before
 
-    def get_diagnostics(self, obs: ArrayLike) -> dict[str, float]:
+    def get_diagnostics(self, obs: Any) -> dict[str, float]:
         """Figures that describe the policy on a batch of observations."""
         with torch.no_grad():
-            batch = self._batch(obs)
+            batch = self.observe(obs)
             distribution, _ = self.model(self.normalizer(batch))
             sample = distribution.sample()
             actions = self.action_spec.to_env(sample).double()
@@ -110,25 +122,32 @@ class Policy(nn.Module):
     def set_state(self, state: State) -> None:
         load_module(self, to_arrays(state))
 
-    def _values(self, obs: Tensor) -> Tensor:
-        return self.model.value(self.normalizer(obs), self.recurrent_state) * self.reward_scale
+    def observe(self, obs: Any, action_mask: ArrayLike | None = None) -> Tensor:
+        """A batch of observations, as a vector env gives them, in the form that `actions` and `log_pis` take."""
+        stack = (self.obs_spec.frames,) if self.obs_spec.frames > 1 else ()
+        count = np.shape(self.obs_spec.leaves[0].find(obs, {}))[:1]
+        return self._tensor(self._pack(obs, action_mask, count + stack))
 
-    def _batch_of_one(self, obs: ArrayLike) -> Tensor:
-        array = np.asarray(obs)
-        if array.shape != self.obs_spec.shape:
-            raise UsageError(
-                f"Expected one observation of shape {self.obs_spec.shape}, not {array.shape}. "
-                "For a batch, call actions_np."
+    def _one(self, obs: Any, mask: ArrayLike | None, stack: Callable[[np.ndarray], np.ndarray]) -> Tensor:
+        spec = self.obs_spec
+        if spec.frames > 1 and np.ndim(spec.leaves[0].find(obs, {})) > len(spec.leaves[0].shape):
+            return self._tensor(self._pack(obs, mask, (spec.frames,))[None])
+        return self._tensor(stack(self._pack(obs, mask, ())[None]))
+
+    def _pack(self, obs: Any, mask: ArrayLike | None, batch: tuple[int, ...]) -> np.ndarray:
+        spec, info = self.obs_spec, {}
+        if spec.leaves[-1].kind == "info_mask":
+            if mask is None:
+                warnings.warn(_NO_MASK, stacklevel=4)
+            mask = np.ones(spec.mask_size) if mask is None else np.asarray(mask)
+            info[MASK_KEY] = np.broadcast_to(
+                mask[..., None, :] if 1 < mask.ndim <= len(batch) else mask, (*batch, spec.mask_size)
             )
-        return self._batch(array[None])
-
-    def _batch(self, obs: ArrayLike) -> Tensor:
-        array = np.array(obs, self.obs_spec.dtype)
-        if array.ndim == 0 or array.shape[1:] != self.obs_spec.shape:
-            raise UsageError(f"Expected a batch of observations of shape {self.obs_spec.shape}, not {array.shape}.")
-        if not self.obs_spec.holds(array).all():
-            raise UsageError("The observation is not finite, or is outside its Discrete space.")
-        return self._tensor(array)
+        rows = spec.pack(obs, info, batch)
+        for leaf, values in zip(spec.leaves, spec.split(rows), strict=True):
+            if not leaf.holds(values).all():
+                raise UsageError(f"The observation {leaf.name!r} is not finite, or not one of its space's choices.")
+        return rows
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.reward_scale.device)

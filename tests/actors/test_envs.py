@@ -4,6 +4,7 @@ import pytest
 
 from rollcast.actors.envs import find_env, make_envs
 from rollcast.errors import UsageError
+from rollcast.settings import Settings
 
 SOURCE = """
 import gymnasium
@@ -31,13 +32,13 @@ def name(tmp_path, monkeypatch, request):
 
 @pytest.mark.parametrize("form", ["{0}.py:Mine", "{0}.py:make", "{0}:{0}-v0", "{0}:Mine", "{0}.py:{0}-v0"])
 def test_every_form_of_env_builds_with_its_kwargs(name, form):
-    batch = make_envs(find_env(form.format(name)), {"length": 7}, 3)
+    batch = make_envs(form.format(name), Settings(env="", env_kwargs={"length": 7}), 3)
     assert [env.unwrapped.length for env in batch.envs] == [7, 7, 7]
 
 
 def test_a_file_named_like_a_standard_module_shadows_nothing(name, tmp_path):
     (tmp_path / f"{name}.py").rename(tmp_path / "random.py")
-    assert make_envs(find_env("random.py:Mine"), {}, 1).count == 1
+    assert make_envs("random.py:Mine", Settings(env=""), 1).count == 1
     assert hasattr(sys.modules["random"], "shuffle")
 
 

@@ -34,7 +34,9 @@ def test_rows_stay_in_one_episode_and_resets_are_not_steps(mode, chunk):
     rollout = Rollout(plan, 0)
     real = rollout.envs.envs.envs
     if mode is None:
+        real = [envs.Scripted(3), envs.Scripted(5, terminate=True, truncate=False)]
         rollout.envs = SerialBatch(real)
+        rollout.envs.reset(np.random.default_rng(0))
     learner = stream(plan, rollout, 60 // chunk, chunk)
     windows = live_windows(learner.replay)
     expected = [

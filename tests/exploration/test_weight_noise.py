@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from torch import nn
 
 from rollcast.actors.rollout import Rollout
-from rollcast.exploration.noisy import NoisyLinear
+from rollcast.exploration.noisy import NoisyLinear, factors
 from rollcast.trajectory import Weights
 from tests import envs
 from tests.builders import collect, filled_learner, noise_env, plan_for, set_head
@@ -37,7 +37,7 @@ def test_noisy_layers_factorise_their_noise():
     layer = NoisyLinear(nn.Linear(4, 1), sigma=1.0).eval()
     inputs = torch.tensor([[1.0, 2, 0, 0]])
     clean = layer(inputs)
-    layer.noise = torch.tensor([4.0, -9, 1, 1, 16])
+    layer.noise = factors(torch.tensor([[4.0, -9, 1, 1, 16]]))
     assert (layer(inputs) - clean).item() == pytest.approx(0.5 * 4 * (1 * 2 - 2 * 3) + 0.5 * 4)
 
 

@@ -14,6 +14,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollcast
+from rollcast.learner.checkpoints.store import Store
 from tests.commands import ENVS, ROLLCAST, command, metrics, python, summary
 
 # Every Python process of the run loads this. It notes each address that is looked up, and stops any outside one.
@@ -73,7 +74,9 @@ def test_a_local_run_stays_on_loopback_and_ends_cleanly_on_a_signal(tmp_path, nu
     assert not [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
     assert not marked_processes(mark)
     assert summary("run")["status"] == "interrupted"
-    assert rollcast.load_policy("run", "last").normalizer.mean.any()
+    store = Store(tmp_path / "run")
+    assert store.read_state(store.numbers()[0]).facts["pacer"]["steps"] == summary("run")["env_steps"]
+    assert rollcast.load_policy("run", "last").normalizer.parts[0].mean.any()
     assert rollcast.load_policy("run", "best").act([1, 0, 0]).shape == (1,)
 
 
@@ -92,7 +95,7 @@ def test_cartpole_is_solved_and_the_run_folder_is_whole():
     assert json.loads(command("evaluate", "run", "--episodes", 50, "--json").stdout)["mean_return"] > 400
 
 
-def test_a_workers_exception_ends_the_run_with_the_envs_traceback():
+def test_a_fault_that_keeps_recurring_ends_the_run_with_the_envs_traceback():
     error = command("train", f"{ENVS}:Raises", "--out", "run", "--set", "fault_limit=2", check=1).stderr
     assert "in pay" in error
     assert "ZeroDivisionError: the simulator broke" in error

@@ -1,12 +1,16 @@
 """The learner and its workers over a real socket, as threads of this process."""
 
 import dataclasses
+import pickle
+import subprocess
+import sys
 import threading
 import time
 from contextlib import closing, contextmanager
 
 import grpc
 import numpy as np
+import psutil
 import pytest
 
 from rollcast.actors.client import StreamClient, StreamEnded
@@ -206,3 +210,46 @@ def test_weights_that_are_not_finite_are_never_handed_out():
             host.snapshot()
         with pytest.raises(RunFailed):
             host.wait()
+
+
+def test_256_streams_with_some_silent_leave_room_for_a_newcomer_and_a_status_call():
+    plan = plan_for(envs.Noise, warmup_steps=10_000)
+    trajectory = collect(Rollout(plan, 0), 2)
+    with fleet(plan) as host:
+        clients = [StreamClient(host.opening()[0], serial) for serial in range(257)]
+        for client in clients[8:]:
+            client.orders()
+            client.send(trajectory)
+        wait_until(lambda: host.metrics()["env_steps"] == 249 * 8)
+        assert len(host.metrics()["silences"]) == 257
+        for client in clients:
+            client.close()
+        wait_until(lambda: host.metrics()["workers"] == 0)
+
+
+def test_a_frozen_peer_is_released():
+    source = """
+import pickle, sys
+from rollcast.actors.client import StreamClient
+client = StreamClient(pickle.load(sys.stdin.buffer), 0)
+input()
+"""
+    with (
+        fleet(plan_for(envs.Noise)) as host,
+        psutil.Popen([sys.executable, "-c", source], stdin=subprocess.PIPE) as peer,
+    ):
+        try:
+            pickle.dump(host.opening()[0], peer.stdin)
+            peer.stdin.flush()
+            wait_until(lambda: host.metrics()["workers"] == 1)
+            peer.suspend()
+            wait_until(lambda: host.metrics()["workers"] == 0)
+            assert peer.status() == psutil.STATUS_STOPPED
+        finally:
+            peer.kill()
+
+
+def test_a_slow_envs_steps_arrive_one_by_one():
+    plan = plan_for(envs.Noise, envs_per_worker=1, env_kwargs={"step_seconds": 0.15})
+    with fleet(plan) as host, closing(StreamClient(host.opening()[0], 0)) as client:
+        assert Rollout(plan, 0).collect(client.orders()).steps == 1

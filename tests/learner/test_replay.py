@@ -9,16 +9,18 @@ from hypothesis import strategies as st
 from rollcast.errors import BadData
 from rollcast.learner.algorithms.td import n_step
 from rollcast.learner.replay import Replay
-from rollcast.policies.spaces import DiscreteActions, ObsSpec, Spaces
+from rollcast.policies.actions import DiscreteActions
+from rollcast.policies.observations import Leaf, ObsSpec
+from rollcast.policies.spaces import Spaces
 from rollcast.settings import Settings
 from tests.builders import live_windows, trajectory_of
 
-PAIRS = ObsSpec((2,), "float32")
+PAIRS = ObsSpec((Leaf((), (2,), "float32"),))
 
 
 def make_replay(capacity=100, n=3, obs=PAIRS):
     settings = Settings(env="", capacity_steps=capacity, n_step=n)
-    return Replay(settings, Spaces(obs, DiscreteActions(2)), torch.device("cpu"))
+    return Replay(settings, Spaces(obs, DiscreteActions((2,), (0,))), torch.device("cpu"))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +108,7 @@ def test_a_new_stream_does_not_continue_a_closed_one():
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int64", "float16", "float64", "bool"])
 def test_observations_keep_their_dtype(dtype):
-    replay = make_replay(obs=ObsSpec((2,), dtype))
+    replay = make_replay(obs=ObsSpec((Leaf((), (2,), dtype),)))
     trajectory = trajectory_of([[0], [1]], [[0], [0]])
     replay.insert(0, trajectory._replace(obs=trajectory.obs.astype(dtype), final_obs=np.zeros((0, 2), dtype)))
     obs = replay.sample(1)[1].obs.numpy()

@@ -24,8 +24,8 @@ def test_replay_is_raw_and_one_set_of_statistics_travels(tmp_path):
     collect(rollout, 1, weights=decode_weights(encode_weights(weights)))
     save_policy(policy_path(tmp_path, "best"), describe_model(plan.settings), plan.spaces, weights.policy)
     for policy in (learner.agent.policy, rollout.policy, rollcast.load_policy(tmp_path)):
-        assert policy.normalizer.mean.tolist() == pytest.approx([np.mean(seen)] * 2)
-        assert policy.normalizer.inverse_std.tolist() == pytest.approx([1 / np.std(seen)] * 2)
+        assert policy.normalizer.parts[0].mean.tolist() == pytest.approx([np.mean(seen)] * 2)
+        assert policy.normalizer.parts[0].inverse_std.tolist() == pytest.approx([1 / np.std(seen)] * 2)
 
 
 def test_a_small_signal_on_a_large_float64_offset_survives():

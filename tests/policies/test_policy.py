@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Text, Tuple
 
 from rollcast.errors import UsageError
 from rollcast.policies.build import build_policy
@@ -25,7 +25,7 @@ def make(algo, action_space=None, **settings):
 @pytest.mark.parametrize("algo", ALGOS)
 def test_a_policy_survives_pickle_and_its_state(algo):
     policy, blank = make(algo), make(algo)
-    policy.normalizer.mean.fill_(0.5)
+    policy.normalizer.parts[0].mean.fill_(0.5)
     policy.reward_scale.fill_(3)
     blank.set_state(policy.get_state())
     behaviours = []
@@ -153,8 +153,9 @@ def test_act_refuses_an_observation_that_does_not_fit(obs):
 @pytest.mark.parametrize(
     ("obs", "action", "words"),
     [
-        (MultiDiscrete([2, 2]), Discrete(2), "FlattenObservation"),
-        (Discrete(2), MultiDiscrete([2, 2]), "TransformAction"),
+        (Text(5), Discrete(2), "TransformObservation"),
+        (Discrete(2), Tuple([Discrete(2)]), "TransformAction"),
+        (Discrete(2), MultiDiscrete([10] * 9), "1,000,000,000 combinations"),
         (Discrete(2), Box(-np.inf, np.inf, (1,)), "unbounded"),
         (Discrete(2), Box(0, np.finfo(np.float32).max, (1,)), "unbounded"),
     ],

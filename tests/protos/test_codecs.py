@@ -1,17 +1,25 @@
 import contextlib
 import pickle
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
+import grpc
 import numpy as np
 import pytest
-from hypothesis import given
+import torch
+from google.protobuf.message import DecodeError
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollcast.actors.rollout import Rollout
 from rollcast.errors import BadData
+from rollcast.learner.replay import Replay
 from rollcast.protos import stream_pb2
+from rollcast.protos.certificate import make_certificate
+from rollcast.protos.channel import Endpoint, listen, open_channel
 from rollcast.protos.trajectories import decode_trajectory, encode_trajectory
 from rollcast.protos.weights import decode_weights, encode_weights
-from rollcast.trajectory import Weights
+from rollcast.trajectory import Weights, check_trajectory
 from tests import envs
 from tests.builders import collect, plan_for
 
@@ -55,3 +63,49 @@ def test_damaged_weights_raise_only_our_error(place, byte):
     data[place] = byte
     with contextlib.suppress(BadData):
         assert isinstance(decode_weights(bytes(data)), Weights)
+
+
+def damaged(data, edits):
+    data = bytearray(data)
+    for place, byte in edits:
+        data[place % len(data)] = byte
+    return bytes(data)
+
+
+EDITS = st.lists(st.tuples(st.integers(0, 10**4), st.integers(0, 255)), min_size=1, max_size=4)
+
+
+@pytest.fixture(scope="module")
+def sample():
+    plan = plan_for(envs.Offsets, envs_per_worker=1)
+    return plan, encode_trajectory(collect(Rollout(plan, 0), 6), 0).SerializeToString()
+
+
+@settings(max_examples=400)
+@given(edits=EDITS)
+def test_a_damaged_trajectory_is_refused_or_fit_to_store(sample, edits):
+    plan, data = sample
+    with contextlib.suppress(BadData, DecodeError):  # gRPC itself meets the second
+        trajectory = decode_trajectory(stream_pb2.Trajectory.FromString(damaged(data, edits)))
+        check_trajectory(trajectory, plan.spaces)
+        replay = Replay(plan.settings, plan.spaces, torch.device("cpu"))
+        replay.insert(0, trajectory)
+        assert set(replay.sample(20)[1].obs.unique().tolist()) <= {10, 11, 12}
+
+
+def test_off_loopback_the_stream_is_tls_under_the_learners_own_certificate():
+    key, certificate = make_certificate()
+    server = grpc.server(ThreadPoolExecutor(1))
+    port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(key, certificate)]))
+    server.start()
+    codes = []
+    for trusted in (certificate, make_certificate()[1], None):
+        with open_channel(Endpoint(f"127.0.0.1:{port}", "", trusted)) as channel, pytest.raises(grpc.RpcError) as error:
+            channel.unary_unary("/absent")(b"")
+        codes.append(error.value.code().name)
+    server.stop(None)
+    assert codes == ["UNIMPLEMENTED", "UNAVAILABLE", "UNAVAILABLE"]
+
+    unbound = mock.Mock()
+    assert listen(unbound, "192.0.2.1", "token").certificate
+    unbound.add_insecure_port.assert_not_called()

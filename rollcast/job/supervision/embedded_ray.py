@@ -24,7 +24,7 @@ _ENVIRONMENT = {
 
 
 @contextmanager
-def embedded_ray(actors: int) -> Iterator[None]:
+def local_ray(cpus: int) -> Iterator[None]:
     """On leaving, every process that Ray started has ended."""
     others = set(psutil.Process().children())
     with ExitStack() as stack:
@@ -41,7 +41,7 @@ def embedded_ray(actors: int) -> Iterator[None]:
         stack.callback(_shut_down, others)
         ray.init(
             address="local",
-            num_cpus=actors,
+            num_cpus=cpus,
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
             logging_level=logging.ERROR,

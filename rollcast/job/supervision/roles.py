@@ -7,6 +7,7 @@ import ray
 
 from rollcast.actors import evaluation, worker
 from rollcast.job.defaults import learner_threads
+from rollcast.job.memory import check_memory
 from rollcast.learner.host import LearnerHost
 from rollcast.plan import Plan
 from rollcast.policies.state import State
@@ -50,6 +51,7 @@ class Evaluator(_Role):
 
 class Learner(_Role, LearnerHost):
     def __init__(self, plan: Plan, run: Path | None, local: bool, train_seconds: float | None) -> None:
+        check_memory(plan.settings, plan.spaces)
         host = "127.0.0.1" if local else ray.util.get_node_ip_address()
         super().__init__(plan, run, host, learner_threads(plan, local), train_seconds)
 

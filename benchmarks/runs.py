@@ -1,0 +1,82 @@
+"""Starts rollcast as a user does, and reads what it leaves."""
+
+import json
+import os
+import platform
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+HERE = Path(__file__).parent
+ROLLCAST = [sys.executable, "-m", "rollcast"]
+TASKS = {"CartPole-v1": 475, "Acrobot-v1": -100, "LunarLander-v3": 200, "Pendulum-v1": -200}
+
+
+def hardware() -> str:
+    return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+
+
+def rollcast(*args: object) -> str:
+    done = subprocess.run([*ROLLCAST, *map(str, args)], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(done.stdout + done.stderr)
+    return done.stdout
+
+
+def summary(run: Path) -> dict[str, Any]:
+    return json.loads((run / "summary.json").read_text())
+
+
+def rows(run: Path) -> list[dict[str, Any]]:
+    path = run / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def fresh_score(run: Path, episodes: int = 100) -> float:
+    return json.loads(rollcast("evaluate", run, "--episodes", episodes, "--seed", 0, "--json"))["mean_return"]
+
+
+class Running:
+    def __init__(self, process: psutil.Popen, run: Path) -> None:
+        self.process, self.run = process, run
+
+    def actors(self, title: str) -> list[psutil.Process]:
+        """This run's own processes whose title begins so, such as `ray::Worker.run`."""
+        found = []
+        for child in self.process.children(recursive=True):
+            with suppress(psutil.Error):
+                if " ".join(child.cmdline()).startswith(title):
+                    found.append(child)
+        return sorted(found, key=lambda child: child.pid)
+
+    def last(self) -> dict[str, Any]:
+        return (rows(self.run) or [{}])[-1]
+
+    def wait_until(self, condition: Callable[[], Any], seconds: float = 120) -> Any:
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"The run has ended or hung:\n{self.run.with_suffix('.log').read_text()[-4000:]}")
+            time.sleep(0.1)
+        return result
+
+
+@contextmanager
+def running(run: Path, *args: object) -> Iterator[Running]:
+    """A run that goes on in the background, and gets Ctrl-C at the end."""
+    with run.with_suffix(".log").open("w") as log:
+        command = [*ROLLCAST, "train", *map(str, args), "--out", str(run)]
+        process = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+        try:
+            yield Running(process, run)
+        finally:
+            if process.poll() is None:
+                process.send_signal(signal.SIGINT)
+                process.wait(300)

@@ -1,0 +1,35 @@
+"""`check`."""
+
+from typing import Any
+
+import typer
+
+from rollcast.cli.options import EVERY_FLAG, Config, Env, with_settings
+
+
+@with_settings(*EVERY_FLAG)
+def check(settings: dict[str, Any], env: Env = None, config: Config = None) -> None:
+    """Try an env, and show the settings and the memory that `train` would use."""
+    from rollcast.config_file import format_config
+    from rollcast.job.checking import check_env
+    from rollcast.settings import gather
+
+    report = check_env(gather(env, config, settings))
+    print("Contract" + ("" if report.findings else ": no violation found"))
+    for finding in report.findings:
+        print(f"  {'error' if finding.fatal else 'warning'}: {finding.text}")
+    if not (report.facts and report.settings):
+        raise typer.Exit(2)
+    facts = report.facts
+    print("Observations")
+    for leaf in facts.spaces.obs.leaves:
+        print(f"  {leaf.name}: {leaf.dtype}{list(leaf.shape)}, read as {leaf.kind.replace('_', ' ')}")
+    action = facts.spaces.action
+    print(f"Actions: {action.kind}, {action.size} {'choices' if action.kind == 'Discrete' else 'dimensions'}")
+    print(f"Step cost: {facts.step_seconds * 1e3:.3g} ms, or {1 / facts.step_seconds:,.0f} steps/s for one env")
+    print(
+        f"Memory: {report.replay_bytes / 1e9:.2g} GB for a full replay, about {report.total_bytes / 1e9:.2g} GB in all"
+    )
+    print("Settings")
+    for line in format_config(report.settings.to_plain()).splitlines():
+        print(f"  {line}")

@@ -1,0 +1,75 @@
+"""Draws return against steps and against time."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from rollcast.config_file import read_config
+from rollcast.errors import UsageError
+from rollcast.files import CONFIG
+from rollcast.job.metrics_log import read_metrics
+
+AXES = {"env_steps": "Env steps", "train_seconds": "Training time (s)"}
+MEASURES = {"eval_return": "Greedy return", "episode_return": "Return while exploring"}
+POINTS = 400
+
+Rows = list[dict[str, Any]]
+
+
+def plot_runs(runs: list[Path], out: Path, measure: str) -> None:
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    groups = group_runs(runs, measure)
+    for panel, (axis, title) in zip(panels, AXES.items(), strict=True):
+        for label, members in groups.items():
+            x, ys = curves(members, axis, measure)
+            name = label if len(members) == 1 else f"{label} ({len(members)} runs)"
+            # A space keeps a label that begins with "_", and the backslash keeps "$" from being read as maths.
+            (line,) = panel.plot(x, ys.mean(axis=0), label=" " + name.replace("$", r"\$"), marker="o" * (len(x) == 1))
+            panel.fill_between(x, ys.min(axis=0), ys.max(axis=0), color=line.get_color(), alpha=0.2, linewidth=0)
+        panel.set_xlabel(title)
+        panel.set_xlim(left=0)
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        panel.grid(alpha=0.3)
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel(MEASURES[measure])
+    panels[1].legend(frameon=False, loc="lower right")
+    try:
+        figure.savefig(out, dpi=130)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Could not write {out}: {error}") from error
+
+
+def curves(members: list[Rows], axis: str, measure: str) -> tuple[np.ndarray, np.ndarray]:
+    """All runs on one grid: [X], [runs, X]. A run that has stopped keeps its last value."""
+    xs = [np.array([row[axis] for row in rows]) for rows in members]
+    grid = np.unique(np.linspace(max(x[0] for x in xs), max(x[-1] for x in xs), POINTS))
+    return grid, np.array(
+        [np.interp(grid, x, [row[measure] for row in rows]) for x, rows in zip(xs, members, strict=True)]
+    )
+
+
+def group_runs(runs: list[Path], measure: str) -> dict[str, list[Rows]]:
+    """Runs that differ only in their seed share a label, which names the settings that set them apart."""
+    configs = []
+    for run in runs:
+        if not (run / CONFIG).is_file():
+            raise UsageError(f"{run} is not a run folder: it has no {CONFIG}.")
+        config: dict[str, Any] = read_config(run / CONFIG) | {"seed": None, "hang_seconds": None}
+        configs.append(config | {"env": config["env"].rpartition(":")[2]})
+    groups: dict[str, list[Rows]] = {}
+    for run, config in zip(runs, configs, strict=True):
+        rows = [row for row, _ in read_metrics(run) if measure in row]
+        if not rows:
+            raise UsageError(f"{run} has no {MEASURES[measure].lower()} to draw yet.")
+        label, peers = [], configs
+        for name in ("env", "algo", "exploration", *config):
+            if (name in ("env", "algo") and name not in label) or any(peer.get(name) != config[name] for peer in peers):
+                label.append(name)
+                peers = [peer for peer in peers if peer.get(name) == config[name]]
+        words = [str(config[name]) if name in ("env", "algo") else f"{name}={config[name]}" for name in label]
+        groups.setdefault(" ".join(words), []).append(rows)
+    return groups

@@ -1,0 +1,160 @@
+"""Action spaces, and the way between their units and a model's.
+
+To a model, a discrete action is one index from 0, and a Box action is flat and in [-1, 1].
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast.errors import UsageError
+
+MAX_COMBINATIONS = 4096
+
+
+@dataclass(frozen=True)
+class DiscreteActions:
+    """Discrete, or every combination of a MultiDiscrete's or MultiBinary's parts. The last part changes fastest."""
+
+    choices: tuple[int, ...]  # for each part, flat
+    starts: tuple[int, ...]
+    shape: tuple[int, ...] = ()
+    dtype: str = "int64"
+
+    kind = "Discrete"
+    model_dtype = "int64"
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.choices)
+
+    @property
+    def model_shape(self) -> tuple[int, ...]:
+        return ()
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The env's action for each index. [A, *shape]."""
+        parts = np.stack(np.unravel_index(np.arange(self.size), self.choices), axis=1) + self.starts
+        return parts.astype(self.dtype).reshape(self.size, *self.shape)
+
+    def holds(self, action: np.ndarray) -> np.ndarray:
+        return (action >= 0) & (action < self.size)
+
+    def to_env_np(self, action: np.ndarray) -> np.ndarray:
+        return self.table[action]
+
+    def to_env(self, action: Tensor) -> Tensor:
+        return torch.from_numpy(self.table).to(action.device)[action]
+
+    def from_env(self, action: Tensor) -> Tensor:
+        strides = [math.prod(self.choices[index + 1 :]) for index in range(len(self.choices))]
+        parts = action.long().reshape(len(action), -1) - torch.tensor(self.starts, device=action.device)
+        return (parts * torch.tensor(strides, device=action.device)).sum(dim=1)
+
+    def uniform(
+        self, rng: np.random.Generator, count: int, mask: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Random legal actions and their log-probabilities."""
+        if mask is None:
+            return rng.integers(self.size, size=count), np.full(count, -math.log(self.size))
+        return np.where(mask, rng.random(mask.shape), -1).argmax(axis=1), -np.log(mask.sum(axis=1))
+
+
+@dataclass(frozen=True)
+class BoxActions:
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]  # flat
+    high: tuple[float, ...]
+
+    kind = "Box"
+    model_dtype = "float32"
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+    @property
+    def model_shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
+    @cached_property
+    def _frame(self) -> tuple[np.ndarray, ...]:
+        low, high = np.array(self.low), np.array(self.high)
+        return (low + high) / 2, (high - low) / 2, low, high
+
+    @property
+    def log_stretch(self) -> float:
+        """What a log-density loses on the way to the env's units."""
+        half = self._frame[1]
+        return float(np.log(half[half > 0]).sum())
+
+    def holds(self, action: np.ndarray) -> np.ndarray:
+        return np.abs(action) <= 1
+
+    def to_env_np(self, action: np.ndarray) -> np.ndarray:
+        return _stretch(action, *self._frame).astype(self.dtype).reshape(action.shape[0], *self.shape)
+
+    def to_env(self, action: Tensor) -> Tensor:
+        stretched = _stretch(action, *(torch.from_numpy(part).to(action.device) for part in self._frame))
+        return stretched.to(getattr(torch, self.dtype)).reshape(action.shape[0], *self.shape)
+
+    def from_env(self, action: Tensor) -> Tensor:
+        middle, half = (torch.from_numpy(part).to(action.device) for part in self._frame[:2])
+        return ((action.reshape(len(action), -1) - middle) / half.where(half > 0, 1)).float()
+
+    def uniform(
+        self, rng: np.random.Generator, count: int, mask: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Random actions and their log-densities."""
+        return rng.uniform(-1, 1, (count, self.size)), np.full(count, -self.size * math.log(2))
+
+
+def _stretch(action: Any, middle: Any, half: Any, low: Any, high: Any) -> Any:
+    return (middle + half * action).clip(low, high)  # rounding could pass a bound
+
+
+ActionSpec = DiscreteActions | BoxActions
+
+
+def action_spec(space: gym.Space) -> ActionSpec:
+    if isinstance(space, gym.spaces.Discrete):
+        return DiscreteActions((int(space.n),), (int(space.start),), (), np.dtype(space.dtype).name)
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return _combinations(space, space.nvec, space.start)
+    if isinstance(space, gym.spaces.MultiBinary):
+        return _combinations(space, np.full(space.shape, 2), np.zeros(space.shape, int))
+    if isinstance(space, gym.spaces.Box) and np.dtype(space.dtype).kind == "f":
+        return _box(space)
+    raise UsageError(
+        f"Actions must be Discrete, MultiDiscrete, MultiBinary or a Box of floats, not {space}. "
+        "Map one of those onto it with gymnasium.wrappers.TransformAction."
+    )
+
+
+def _combinations(space: gym.Space, choices: np.ndarray, starts: np.ndarray) -> DiscreteActions:
+    shape, dtype = tuple(map(int, choices.shape)), np.dtype(space.dtype).name
+    spec = DiscreteActions(tuple(choices.ravel().tolist()), tuple(starts.ravel().tolist()), shape, dtype)
+    if spec.size > MAX_COMBINATIONS:
+        raise UsageError(
+            f"{space} has {spec.size:,} combinations, and the limit is {MAX_COMBINATIONS:,}. Offer the useful ones "
+            "as a Discrete, or round a Box's values, with gymnasium.wrappers.TransformAction."
+        )
+    return spec
+
+
+def _box(space: gym.spaces.Box) -> BoxActions:
+    low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
+    if max(map(abs, low + high)) > 1e30:
+        raise UsageError(
+            f"The action space {space} is unbounded, and exploration is scaled to its range. "
+            "Give it the lowest and highest actions that make sense."
+        )
+    return BoxActions(tuple(map(int, space.shape)), np.dtype(space.dtype).name, low, high)

@@ -1,0 +1,83 @@
+"""Brings up the shipped Compose file, on an internal network, under a project name of its own."""
+
+import json
+import os
+import shutil
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests.commands import ROOT
+
+IMAGE = "rollcast:test"
+LOCAL_BASE = "rollcast-test-base"
+
+
+def run(*args, **options):
+    result = subprocess.run(list(map(str, args)), capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, (result.stdout + result.stderr)[-6000:]
+    return result.stdout
+
+
+def works(*args):
+    return subprocess.run(args, capture_output=True, check=False).returncode == 0
+
+
+def base_image():
+    """ROLLCAST_BASE_IMAGE, else the usual one; where none can be pulled, one made here."""
+    if named := os.environ.get("ROLLCAST_BASE_IMAGE"):
+        return named
+    if not works("docker", "image", "inspect", LOCAL_BASE):
+        if works("docker", "pull", "python:3.12-slim"):
+            return "python:3.12-slim"
+        run(Path(__file__).with_name("base-image.sh"), LOCAL_BASE)
+    return LOCAL_BASE
+
+
+def compose_command():
+    if works("docker", "compose", "version"):
+        return ["docker", "compose"]
+    prefix = ROOT / "build" / "compose"
+    if not prefix.exists():
+        assert shutil.which("micromamba"), "Install the Docker Compose plugin."
+        run(
+            "micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", "docker-compose"
+        )
+    return [prefix / "bin" / "docker-compose"]
+
+
+class Stack:
+    def __init__(self, folder):
+        self.project, self.token_file = f"rollcast-test-{uuid.uuid4().hex[:8]}", folder / "token"
+        self.network = f"{self.project}_default"
+        self.environment = os.environ | {"RAY_AUTH_TOKEN_PATH": str(self.token_file), "ROLLCAST_IMAGE": IMAGE}
+        self.environment.pop("RAY_AUTH_TOKEN", None)
+        run(ROOT / "deploy/setup.sh", env=self.environment | {"ROLLCAST_ENV_FILE": str(folder / "env")})
+        files = ["--file", ROOT / "docker-compose.yml", "--file", Path(__file__).with_name("internal.yml")]
+        self.command = [*compose_command(), "--project-name", self.project, "--env-file", folder / "env", *files]
+
+    def compose(self, *args):
+        return run(*self.command, *args, env=self.environment)
+
+    def up(self, *args):
+        self.compose("up", "--detach", *args)
+        (head,) = self.containers("head")
+        network = json.loads(run("docker", "inspect", head))[0]["NetworkSettings"]["Networks"][self.network]
+        self.environment["RAY_API_SERVER_ADDRESS"] = f"http://{network['IPAddress']}:8265"
+
+    def containers(self, service):
+        return self.compose("ps", "--quiet", service).split()
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    arguments = ["--network=host", "--build-arg", f"BASE_IMAGE={base_image()}", "--file", "deploy/Dockerfile"]
+    run("docker", "build", *arguments, "--tag", IMAGE, ".", cwd=ROOT)
+    stack = Stack(tmp_path_factory.mktemp("stack"))
+    try:
+        stack.up("--wait")
+        yield stack
+    finally:
+        stack.compose("down", "--volumes", "--timeout", "20")

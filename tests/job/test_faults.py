@@ -1,0 +1,64 @@
+"""Faults in whole runs on Ray."""
+
+import subprocess
+import sys
+
+import pytest
+
+import rollcast
+from rollcast.job.supervision.faults import DIED, Fault, Strikes
+from rollcast.learner.checkpoints.store import Store
+from tests import envs
+from tests.builders import SMALL
+from tests.commands import ROOT, summary
+
+QUICK = SMALL | {"workers": 1, "envs_per_worker": 1, "samples_per_insert": 4, "hang_seconds": 3}
+
+
+def test_a_worker_that_raises_exits_hangs_or_pays_nan_is_replaced_and_counted(tmp_path):
+    kwargs = {"folder": str(tmp_path), "faults": ["raise", "exit", "hang", "nan"], "role": "Worker"}
+    run = rollcast.train(envs.FailsOnce, env_kwargs=kwargs, steps=800, **QUICK)
+    assert (run.summary["status"], run.summary["worker_restarts"]) == ("finished", 4)
+    log = (run.path / "events.log").read_text()
+    assert "ZeroDivisionError: the simulator broke" in log
+    assert "Worker 3's data was refused: reward is nan at step 50 " in log
+    store = Store(run.path)
+    for segment in store.read_state(store.numbers()[0]).segments:
+        rows = store.read_segment(segment)
+        assert (rows["terminal"] == (rows["obs"].view("float32")[:, 1] == 7)).all()
+        assert set(rows["reward"]) <= {0, 1}
+
+
+def test_an_evaluator_that_exits_or_hangs_is_replaced(tmp_path):
+    kwargs = {"folder": str(tmp_path), "faults": ["exit", "hang"], "role": "Evaluator"}
+    run = rollcast.train(envs.FailsOnce, env_kwargs=kwargs, stop_return=7, **QUICK)
+    assert (run.summary["status"], run.summary["evaluator_restarts"]) == ("solved", 2)
+
+
+@pytest.mark.parametrize("only_in", ["", "Worker"])
+def test_an_env_that_cannot_be_built_fails_the_run_at_once(only_in):
+    with pytest.raises(rollcast.RunFailed, match=r"(?s)in __init__.*no licence for the simulator"):
+        rollcast.train(envs.NeverBuilds, env_kwargs={"only_in": only_in}, out="run", **QUICK)
+    assert not only_in or summary("run")["worker_restarts"] == 0
+
+
+def test_an_env_that_is_slow_to_build_and_to_step_is_left_alone():
+    run = rollcast.train(envs.SlowToBuild, steps=8, eval_episodes=1, **QUICK | {"hang_seconds": 2})
+    assert (run.summary["env_steps"], run.summary["worker_restarts"]) == (8, 0)
+
+
+def test_only_the_same_fault_in_a_row_ends_a_run():
+    strikes, bug = Strikes(limit=3), Fault("raised KeyError")
+    for fault in [bug, bug, Fault("hung"), *[Fault(DIED)] * 8, bug, bug]:
+        strikes.add("Worker 1", fault)
+    strikes.clear()
+    strikes.add("Worker 1", bug)
+    strikes.add("Worker 1", bug)
+    with pytest.raises(rollcast.RunFailed, match="3 times in a row"):
+        strikes.add("Worker 1", bug)
+
+
+def test_a_short_chaos_run():
+    chaos = [sys.executable, ROOT / "benchmarks/chaos.py", "--numbered", "5", "--real", "0"]
+    result = subprocess.run(chaos, capture_output=True, text=True, check=False)
+    assert "none twice or wrong" in result.stdout, result.stderr
