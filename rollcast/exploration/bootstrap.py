@@ -52,7 +52,7 @@ class Bootstrap(Exploration):
         self,
         context: Context,
         members: Annotated[int, Field(ge=2)] = 10,
-        prior_scale: Amount = 3.0,
+        prior_scale: Amount = 0.5,
         optimism: Amount = 0.0,
     ) -> None:
         super().__init__(context)

@@ -1,6 +1,7 @@
 """What the curiosity bonuses share."""
 
 import math
+from types import MappingProxyType
 
 import torch
 from torch import nn
@@ -24,7 +25,7 @@ class Curiosity(Exploration):
     acts = False
     rules = ("dqn", "ddpg", "sac", "vtrace")
     hoped_return = 1.0
-    defaults = DEEP_EXPLORATION
+    defaults = MappingProxyType({"dqn": DEEP_EXPLORATION["dqn"] | {"n_step": 2}})
 
     def __init__(self, context: Context, bonus: float) -> None:
         super().__init__(context)

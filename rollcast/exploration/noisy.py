@@ -9,8 +9,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rollcast.exploration.levels import Amount
-from rollcast.exploration.strategy import Choice, Context, Exploration
+from rollcast.exploration.levels import Amount, Ladder, Leveled, Steps
+from rollcast.exploration.strategy import Choice, Context
 from rollcast.policies.distributions import Distribution
 from rollcast.policies.models import Model
 
@@ -44,14 +44,22 @@ def factors(normal: Tensor) -> Tensor:
     return normal.abs().sqrt().copysign(normal)
 
 
-class Noisy(Exploration):
-    """Swaps every dense layer of the network that acts. Its level is their mean noise scale, which is learned.
+class Noisy(Leveled):
+    """Swaps every dense layer of the network that acts. The metrics show their mean noise scale, which is learned.
 
-    Each env has noise of its own, which lasts `hold_steps`.
+    Each env has noise of its own, which lasts `hold_steps`, and which its `level` multiplies.
     """
 
-    def __init__(self, context: Context, sigma: Amount = 0.5, hold_steps: Annotated[int, Field(gt=0)] = 32) -> None:
-        super().__init__(context)
+    def __init__(
+        self,
+        context: Context,
+        level: Ladder = (2.0, 0.1),
+        start: Amount = 2.0,
+        decay_steps: Steps = 0,
+        sigma: Amount = 0.1,
+        hold_steps: Annotated[int, Field(gt=0)] = 32,
+    ) -> None:
+        super().__init__(context, level, start, decay_steps)
         self.sigma, self.hold_steps = sigma, hold_steps
         self.steps = 0
         self.noise = np.zeros((self.num_envs, 0), np.float32)  # the factors of every layer, side by side
@@ -73,6 +81,9 @@ class Noisy(Exploration):
         if self.steps % self.hold_steps == 0:
             normal = self.rng.standard_normal((self.num_envs, sum(sizes)), np.float32)
             self.noise = factors(torch.from_numpy(normal)).numpy()
+            levels = self.levels(timestep)[:, None]
+            for layer, end in zip(self._layers, np.cumsum(sizes), strict=True):
+                self.noise[:, end - layer.out_features : end] *= levels
         self.steps += 1
         for layer, noise in zip(self._layers, torch.from_numpy(self.noise).split(sizes, dim=1), strict=True):
             layer.noise = noise

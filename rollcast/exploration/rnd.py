@@ -18,7 +18,7 @@ class RND(Curiosity):
     all its actions have been tried: otherwise replay would make it familiar before anything beyond it was reached.
     """
 
-    def __init__(self, context: Context, bonus: Amount = 5.0) -> None:
+    def __init__(self, context: Context, bonus: Amount = 3.0) -> None:
         super().__init__(context, bonus)
         self.heads = self.spaces.action.size if self.spaces.action.kind == "Discrete" else 1
         self.target = random_network(self.inputs, self.heads * FEATURES)

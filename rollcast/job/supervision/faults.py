@@ -15,13 +15,14 @@ DEATHS_PER_ERROR = 3  # a process can be killed from outside, through no fault o
 class Fault(Exception):
     """`kind` is the same each time the same thing goes wrong. `report` has the user's traceback, if there is one."""
 
-    def __init__(self, kind: str, report: str = "") -> None:
+    def __init__(self, kind: str, report: str = "", mistake: UsageError | None = None) -> None:
         super().__init__(kind)
         self.kind, self.report = kind, report or kind
+        self.mistake = mistake  # set if the user can mend it
 
 
 def outcome(reference: ray.ObjectRef) -> Any:
-    """The result of a finished call. Raises Fault, or UsageError for what a replacement would not mend."""
+    """The result of a finished call. Raises Fault, or UsageError if the job cannot be set up."""
     try:
         return ray.get(reference)
     except RuntimeEnvSetupError as error:
@@ -30,16 +31,15 @@ def outcome(reference: ray.ObjectRef) -> Any:
         raise _fault(error) from None
 
 
-def _fault(error: RayError) -> Exception:
+def _fault(error: RayError) -> Fault:
     if isinstance(error, RayActorError) and isinstance(getattr(error, "cause", None), RayTaskError):
         error = error.cause  # type: ignore[attr-defined]
     if not isinstance(error, RayTaskError):
         return Fault(DIED, f"{DIED}: {' '.join(str(error).split())[-600:]}")
-    if isinstance(error.cause, UsageError):
-        return error.cause
     if isinstance(error.cause, RollcastError):
-        return Fault(f"failed: {re.sub(r'[0-9]+', '', str(error.cause))}", f"failed: {error.cause}")
-    trace = re.sub(r"\x1b\[\d+m", "", error.traceback_str).rstrip()
+        mistake = error.cause if isinstance(error.cause, UsageError) else None
+        return Fault(f"failed: {re.sub(r'[0-9]+', '', str(error.cause))}", f"failed: {error.cause}", mistake)
+    trace = re.sub(r"\x1b\[\d+m", "", str(error)).rstrip()
     return Fault(f"raised {type(error.cause).__name__}", f"raised an exception:\n{trace}")
 
 
@@ -53,8 +53,8 @@ class Strikes:
         self.count = 0
 
     def add(self, who: str, fault: Fault) -> None:
-        """Raises RunFailed at the limit."""
+        """Ends the run at the limit."""
         self.count = self.count + 1 if fault.kind == self.kind else 1
         self.kind = fault.kind
         if self.count >= self.limit * (DEATHS_PER_ERROR if fault.kind == DIED else 1):
-            raise RunFailed(f"The same fault came {self.count} times in a row. {who} {fault.report}")
+            raise fault.mistake or RunFailed(f"The same fault came {self.count} times in a row. {who} {fault.report}")

@@ -112,7 +112,7 @@ class Fleet:
         if post.node and not any(node["Alive"] for node in ray.nodes() if node["NodeID"] == post.node):
             self.recorder.notice(f"{who}'s node has left the cluster.")
         elif post.phase == "building" and fault.kind != DIED and not self._ever_built:
-            raise RunFailed(f"{who} could not build its envs. It {fault.report}")
+            raise fault.mistake or RunFailed(f"{who} could not build its envs. It {fault.report}")
         else:
             if post.streamed_seconds >= GOOD_SPELL_SECONDS:
                 post.strikes.clear()

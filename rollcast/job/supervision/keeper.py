@@ -66,6 +66,8 @@ class Keeper:
         return outcome(call)
 
     def replace(self, fault: Fault) -> None:
+        if fault.mistake:
+            raise fault.mistake
         if not self.run:
             raise RunFailed(f"There is no checkpoint to go back to. The learner {fault.report}")
         self.endpoint = None

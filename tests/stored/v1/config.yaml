@@ -1,0 +1,49 @@
+# rollcast format 1
+env: Pendulum-v1
+env_kwargs: {}
+wrappers: []
+frame_stack: 2
+algo: td3
+exploration: noisy+rnd
+exploration_args:
+  level: [2.0, 0.1]
+  start: 2.0
+  decay_steps: 0
+  sigma: 0.1
+  hold_steps: 32
+  bonus: 3.0
+seed: 0
+init_from: null
+steps: 200
+stop_return: null
+max_seconds: null
+workers: 0
+worker_cpus: 1.0
+envs_per_worker: 2
+device: cpu
+cuda_graph: true
+encoder: null
+hidden_sizes: [8]
+layer_norm: true
+atoms: 1
+critics: 2
+gamma: 0.975
+n_step: 3
+batch_size: 16
+learning_rate: 0.001
+target_update_rate: 0.05
+huber_delta: 1.0
+target_noise: 0.2
+actor_delay: 2
+capacity_steps: 128
+warmup_steps: 64
+priority_alpha: 0.5
+priority_beta: 0.5
+samples_per_insert: [32.0, 256.0]
+trajectory_steps: 32
+eval_episodes: 1
+eval_share: 0.4
+eval_max_steps: 200
+checkpoint_seconds: 60.0
+hang_seconds: 30.0
+fault_limit: 5
