@@ -7,7 +7,7 @@ STUBS := stream_pb2.py stream_pb2.pyi stream_pb2_grpc.py
 GENERATE = $(PROTOC) -m grpc_tools.protoc -I. --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) \
 	rollcast/protos/stream.proto
 
-.PHONY: setup demo test test-cluster lint format protos check-protos benchmark
+.PHONY: setup demo test test-cluster lint format protos check-protos docs benchmark
 
 setup: $(READY)
 
@@ -50,6 +50,9 @@ check-protos: $(PROTOC)
 	mkdir -p build/stubs
 	$(call GENERATE,build/stubs)
 	$(foreach stub,$(STUBS),diff protos/$(stub) build/stubs/rollcast/protos/$(stub) &&) true
+
+docs: $(READY)
+	$(BIN)/python docs/settings_page.py
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/time_to_target.py
