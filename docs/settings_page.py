@@ -45,7 +45,9 @@ def page() -> str:
     text = HEAD
     for name, field in Settings.model_fields.items():
         algos = [algo for algo in ALGOS if applies(name, algo)]
-        default = "" if field.is_required() or name in ("seed", "exploration", "workers") else f"`{show(field.default)}`"
+        default = (
+            "" if field.is_required() or name in ("seed", "exploration", "workers") else f"`{show(field.default)}`"
+        )
         text += f"| `{name}` | {default} | {field.description} | {', '.join(algos) * (len(algos) < len(ALGOS))} |\n"
     text += "\n## What each algorithm changes\n\n| Algorithm | Defaults |\n|---|---|\n"
     text += "".join(f"| `{name}` | {listed(algo.settings)} |\n" for name, algo in ALGOS.items())

@@ -6,7 +6,6 @@ To a model, a discrete action is one index from 0, and a Box action is flat and 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -100,10 +99,13 @@ class BoxActions:
         return np.abs(action) <= 1
 
     def to_env_np(self, action: np.ndarray) -> np.ndarray:
-        return _stretch(action, *self._frame).astype(self.dtype).reshape(action.shape[0], *self.shape)
+        middle, half, low, high = self._frame
+        inside = np.minimum(np.maximum(middle + half * action, low), high)  # rounding could pass a bound
+        return inside.astype(self.dtype).reshape(action.shape[0], *self.shape)
 
     def to_env(self, action: Tensor) -> Tensor:
-        stretched = _stretch(action, *(torch.from_numpy(part).to(action.device) for part in self._frame))
+        middle, half, low, high = (torch.from_numpy(part).to(action.device) for part in self._frame)
+        stretched = (middle + half * action).clamp(low, high)
         return stretched.to(getattr(torch, self.dtype)).reshape(action.shape[0], *self.shape)
 
     def from_env(self, action: Tensor) -> Tensor:
@@ -115,10 +117,6 @@ class BoxActions:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Random actions and their log-densities."""
         return rng.uniform(-1, 1, (count, self.size)), np.full(count, -self.size * math.log(2))
-
-
-def _stretch(action: Any, middle: Any, half: Any, low: Any, high: Any) -> Any:
-    return (middle + half * action).clip(low, high)  # rounding could pass a bound
 
 
 ActionSpec = DiscreteActions | BoxActions

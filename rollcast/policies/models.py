@@ -68,7 +68,7 @@ class QModel(Model):
         outputs, state = self.network(inputs, state)
         q = outputs.view(outputs.shape[0], -1, self.columns, self.returns.atoms)
         if self.dueling:
-            value, advantage = q.split([1, self.columns - 1], dim=2)
+            value, advantage = q[:, :, :1], q[:, :, 1:]
             q = advantage + (value - advantage.mean(dim=2, keepdim=True))
         return q, state
 
@@ -121,7 +121,7 @@ class GaussianModel(ContinuousModel):
 
     def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[SquashedGaussian, Tensor | None]:
         outputs, state = self.network(inputs, state)
-        mean, spread = outputs.chunk(2, dim=1)
+        mean, spread = outputs[:, : self.action_spec.size], outputs[:, self.action_spec.size :]
         low, high = LOG_STD_RANGE
         return SquashedGaussian(mean, low + (high - low) * (spread + 1).sigmoid()), state
 

@@ -16,6 +16,7 @@ from rollcast.policies.frames import FrameStack
 from rollcast.policies.models import Model
 from rollcast.policies.normalizer import Normalizer
 from rollcast.policies.observations import MASK_KEY
+from rollcast.policies.shortcut import record
 from rollcast.policies.state import State, load_module, to_arrays, to_state
 
 _NO_MASK = (
@@ -35,6 +36,7 @@ class Policy(nn.Module):
         self.register_buffer("reward_scale", torch.ones(()))
         self.obs_spec, self.action_spec = model.input_spec, model.action_spec
         self.deterministic = False
+        self._greedy: Callable[[np.ndarray], np.ndarray] | None = None
         self.frames = FrameStack(self.obs_spec.frames)  # of the observations given to `act`
         self.recurrent_state: Tensor | None = None  # [B, ...] one row for each env
 
@@ -43,15 +45,16 @@ class Policy(nn.Module):
 
         With `frame_stack`, give the whole stack, or else each observation in turn and `reset()` between episodes.
         """
-        with torch.inference_mode():
-            greedy = self.distribution(self._one(obs, action_mask, self.frames.push)).mode()
-        action = self.action_spec.to_env_np(greedy.numpy(force=True))
+        batch = self._one(obs, action_mask, self.frames.push)
+        if self._greedy is None:
+            self._greedy = self._record_greedy(batch) or self._torch_greedy
+        action = self.action_spec.to_env_np(self._greedy(batch))
         return action.item() if action.ndim == 1 and self.action_spec.kind == "Discrete" else action[0, ...]
 
     def value(self, obs: Any, action_mask: ArrayLike | None = None) -> float:
         """The critic's estimate of the discounted return, in the env's own rewards."""
         with torch.inference_mode():
-            inputs = self.normalizer(self._one(obs, action_mask, self.frames.peek))
+            inputs = self.normalizer(self._tensor(self._one(obs, action_mask, self.frames.peek)))
             return (self.model.value(inputs, self.recurrent_state) * self.reward_scale).item()
 
     def distribution(self, obs: Tensor) -> Distribution:
@@ -128,11 +131,32 @@ class Policy(nn.Module):
         count = np.shape(self.obs_spec.leaves[0].find(obs, {}))[:1]
         return self._tensor(self._pack(obs, action_mask, count + stack))
 
-    def _one(self, obs: Any, mask: ArrayLike | None, stack: Callable[[np.ndarray], np.ndarray]) -> Tensor:
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_greedy": None}
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._greedy = None  # `to` and its like give the weights new memory
+        return super()._apply(*args, **kwargs)
+
+    def _torch_greedy(self, obs: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            return self.distribution(self._tensor(obs)).mode().numpy(force=True)
+
+    def _record_greedy(self, obs: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Only for our own layers: a user's may branch on what it sees, which a recording would miss."""
+        ours = all(
+            type(each).__module__.startswith(("rollcast.", "torch.nn.")) for each in self.model.network.modules()
+        )
+        if self.training or self.reward_scale.is_cuda or not ours:
+            return None
+        tensors = [*self.parameters(), *self.buffers()]
+        return record(lambda batch: self.model(self.normalizer(batch))[0].mode(), self._tensor(obs), tensors)
+
+    def _one(self, obs: Any, mask: ArrayLike | None, stack: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         spec = self.obs_spec
         if spec.frames > 1 and np.ndim(spec.leaves[0].find(obs, {})) > len(spec.leaves[0].shape):
-            return self._tensor(self._pack(obs, mask, (spec.frames,))[None])
-        return self._tensor(stack(self._pack(obs, mask, ())[None]))
+            return self._pack(obs, mask, (spec.frames,))[None]
+        return stack(self._pack(obs, mask, ())[None])
 
     def _pack(self, obs: Any, mask: ArrayLike | None, batch: tuple[int, ...]) -> np.ndarray:
         spec, info = self.obs_spec, {}

@@ -49,6 +49,19 @@ def test_act_is_the_deterministic_action_and_lies_in_the_space(algo):
     assert all(map(math.isfinite, policy.get_diagnostics(OBS).values()))
 
 
+@pytest.mark.parametrize("algo", ALGOS)
+def test_act_takes_the_numpy_shortcut_and_follows_new_weights(algo):
+    policy, other = make(algo), make(algo)
+    for parameter in other.parameters():
+        parameter.data.normal_(std=0.5)
+    policy.act(OBS[0])
+    assert policy._greedy != policy._torch_greedy
+    policy.set_state(other.get_state())
+    with other.set_deterministic():
+        np.testing.assert_allclose([policy.act(obs) for obs in OBS], other.actions_np(OBS), rtol=1e-5, atol=1e-7)
+    assert np.all(pickle.loads(pickle.dumps(policy)).act(OBS[1]) == policy.act(OBS[1]))
+
+
 def test_a_state_is_a_copy_and_a_misfit_changes_nothing():
     policy = make("dqn")
     state = policy.get_state()
