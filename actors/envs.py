@@ -27,6 +27,8 @@ def find_env(reference: EnvSource) -> EnvSource:
     if not isinstance(reference, str):
         return reference
     source, _, name = reference.rpartition(":")
+    if "<" in name or "#" in name:
+        return resolve(reference)  # a lambda or a local class
     if name.endswith(".py"):
         raise UsageError(f"Name the env's class or factory after the file: {Path(name)}:Name")
     if source and callable(getattr(import_source(source), name, None)):

@@ -43,6 +43,8 @@ class Broadcaster:
     def silences(self) -> dict[int, float]:
         """For each worker with a stream, how long it has had a credit and sent nothing."""
         now = time.monotonic()
+        if self.learner.has_all_steps:
+            return dict.fromkeys((link.worker for link in self.versions), 0)
         return {
             link.worker: now - since if self.due[link] < CREDITS else 0 for link, since in self.awaited_since.items()
         }

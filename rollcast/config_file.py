@@ -2,12 +2,20 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
 
 from rollcast.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """Stands for an object from Python that YAML could not hold."""
+
+    text: str
 
 
 class _Loader(yaml.SafeLoader):
@@ -24,18 +32,45 @@ class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
-    def represent_data(self, data: Any) -> yaml.Node:
-        return super().represent_data(data.tolist() if hasattr(data, "tolist") else data)  # NumPy's numbers and arrays
+
+def _write_other(dumper: _Dumper, value: Any) -> yaml.Node:
+    if isinstance(value, tuple):
+        return dumper.represent_sequence("!tuple", value)
+    if isinstance(value, PurePath):
+        return dumper.represent_scalar("!path", str(value))
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        plain = value.tolist()
+        return (
+            dumper.represent_sequence("!array", [value.dtype.name, plain])
+            if value.ndim
+            else dumper.represent_data(plain)
+        )
+    return dumper.represent_scalar("!unsaved", repr(value))
 
 
-# YAML 1.1 takes 1e-3 for text.
+def _read_array(loader: _Loader, node: Any) -> Any:
+    import numpy as np
+
+    dtype, values = loader.construct_sequence(node, deep=True)
+    return np.array(values, dtype)
+
+
+def _read_int(loader: _Loader, node: Any) -> int:
+    return int(node.value) if node.value.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
+
+
+# YAML 1.1 takes 1e-3 for text, and 010 for eight.
 for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(
         "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
     )
-_Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True))
-_Dumper.add_multi_representer(PurePath, lambda dumper, path: dumper.represent_str(str(path)))
-_Dumper.add_representer(None, lambda dumper, value: dumper.represent_str(repr(value)))
+_Loader.add_constructor("tag:yaml.org,2002:int", _read_int)
+_Loader.add_constructor("!tuple", lambda loader, node: tuple(loader.construct_sequence(node, deep=True)))
+_Loader.add_constructor("!path", lambda loader, node: Path(node.value))
+_Loader.add_constructor("!array", _read_array)
+_Loader.add_constructor("!unsaved", lambda loader, node: Unsaved(node.value))
+_Dumper.add_representer(tuple, _write_other)
+_Dumper.add_representer(None, _write_other)
 
 
 def read_config(path: str | Path) -> dict[str, Any]:
@@ -50,8 +85,8 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 
 def format_config(values: Mapping[str, Any]) -> str:
-    """YAML that `read_config` reads back. An object that YAML cannot hold is written as its repr."""
-    return yaml.dump(dict(values), Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=False)
+    """YAML that `read_config` reads back. An object that YAML cannot hold comes back as Unsaved."""
+    return yaml.dump(_listed(values), Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -74,9 +109,18 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 def format_assignments(values: Mapping[str, Any]) -> list[str]:
     """Command-line arguments that `parse_assignments` reads back."""
     lists = {
-        name: yaml.dump([value], Dumper=_Dumper, default_flow_style=True, width=2**30) for name, value in values.items()
+        name: yaml.dump([value], Dumper=_Dumper, default_flow_style=True, width=2**30)
+        for name, value in _listed(values).items()
     }
     return [f"--set={name}={text.strip()[1:-1]}" for name, text in lists.items()]
+
+
+def _listed(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting's own tuples are plain lists. Those inside an env's arguments have to stay tuples."""
+    listed = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+    return listed | {
+        name: _listed(values[name]) for name in ("exploration_args",) if isinstance(values.get(name), dict)
+    }
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

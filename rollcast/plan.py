@@ -16,6 +16,7 @@ class Plan(NamedTuple):
     settings: Settings  # with every default resolved
     spaces: Spaces
     env: EnvSource  # a registered env travels as its spec, because registration holds in one process only
+    env_name: str  # as the driver calls it, without a folder, which may move
     epoch: int = 0  # 0 in a new run, and higher each time it is resumed from a newer checkpoint
     seconds_before: float = 0.0  # of training, in the epochs before
     warm_start: State | None = None  # the policy that `init_from` names

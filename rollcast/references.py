@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import itertools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ Reference = str | Callable[..., Any]
 
 # Objects passed from Python, by the name they were stored under. A class local to a function has no other address.
 _named: dict[str, Callable[..., Any]] = {}
+_importing: list[str] = []
 
 
 def resolve(reference: Reference) -> Any:
@@ -24,6 +26,8 @@ def resolve(reference: Reference) -> Any:
     if reference in _named:
         return _named[reference]
     source, _, name = reference.rpartition(":")
+    if "<" in name or "#" in name:
+        raise UsageError(f"{reference} existed only in the program that trained. Give it again, as `env` or --env.")
     if not source:
         raise UsageError(f"{reference!r} does not name a class or function. Write it as path/to/file.py:Name.")
     module = import_source(source)
@@ -48,8 +52,24 @@ def describe(reference: Reference) -> str:
     file = getattr(module, "__file__", None)
     source = str(Path(file).resolve()) if file and not getattr(module, "__package__", "") else reference.__module__
     name = f"{source}:{getattr(reference, '__qualname__', type(reference).__name__)}"
-    _named[name] = reference
-    return name
+    names = (name if count == 1 else f"{name}#{count}" for count in itertools.count(1))  # two lambdas share a name
+    return next(each for each in names if _named.setdefault(each, reference) == reference)
+
+
+def recall(reference: Reference) -> Reference:
+    """The object, if other processes could not find it by this stored name: a lambda, or a class of the main script."""
+    if not isinstance(reference, str):
+        return reference
+    path, name = split_file(reference)
+    main = sys.modules["__main__"]
+    return _named.get(reference) or (getattr(main, name, reference) if path and _module_of(path) is main else reference)
+
+
+def refuse_during_import() -> None:
+    if _importing:
+        raise UsageError(
+            f'{_importing[-1]} starts a run when it is imported. Put that call under `if __name__ == "__main__":`.'
+        )
 
 
 def split_file(reference: object, folder: Path | None = None) -> tuple[Path | None, str]:
@@ -70,6 +90,7 @@ def missing_file(path: Path) -> UsageError:
 
 def import_source(source: str) -> ModuleType:
     """Imports a `.py` file, or a module that is installed or in the working folder."""
+    _importing.append(source)
     try:
         if source.endswith(".py"):
             return _import_file(Path(source).expanduser().resolve())
@@ -77,6 +98,8 @@ def import_source(source: str) -> ModuleType:
         return importlib.import_module(source)
     except ImportError as error:
         raise UsageError(f"Could not import {source}: {error}.") from error
+    finally:
+        _importing.pop()
 
 
 def _import_file(path: Path) -> ModuleType:

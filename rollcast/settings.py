@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from rollcast.config_file import merge, read_config
+from rollcast.config_file import Unsaved, merge, read_config
 from rollcast.errors import UsageError, unknown_name
 from rollcast.references import Reference, anchor, describe
 
@@ -225,12 +225,21 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
     for name in values:
         if name not in Settings.model_fields:
             raise unknown_name("setting", name, Settings.model_fields)
+    _refuse_unsaved(values, "")
     if "env" not in values:
         raise UsageError("Name the env to train on, such as: rollcast train CartPole-v1")
     try:
         return Settings(**values)
     except ValidationError as error:
         raise explain(error) from None
+
+
+def _refuse_unsaved(value: Any, path: str) -> None:
+    if isinstance(value, Unsaved):
+        raise UsageError(f"{path[1:]} was {value.text}, which could not be stored. Give it again, from Python.")
+    parts = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list | tuple) else ()
+    for key, part in parts:
+        _refuse_unsaved(part, f"{path}.{key}")
 
 
 def explain(error: ValidationError, prefix: str = "") -> UsageError:

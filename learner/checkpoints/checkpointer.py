@@ -41,7 +41,7 @@ class Checkpointer:
         self.segment_rows = max(1, SEGMENT_BYTES // row_bytes(learner.plan.spaces))
         self.kept: dict[int, list[Segment]] = {}
         self.number = max(self.store.numbers(), default=-1)
-        self.saved = 0  # checkpoints that this process has finished
+        self.saved = 0  # checkpoints finished since it was opened
         self._saved_rows, self._saved_counts = 0, (-1, -1)
         # Rows that were the ends of their chains in some checkpoint, and so have a stale pointer in their segment.
         self._loose = np.zeros(0, np.int64)
@@ -64,6 +64,7 @@ class Checkpointer:
         if problems or self.learner.plan.epoch or self.learner.train_seconds:
             raise UsageError(f"No checkpoint in {self.store.folder} can be loaded: {'; '.join(problems) or 'none'}.")
         self.save()
+        self.saved = 0
 
     def tick(self) -> bool:
         """Moves a checkpoint on without waiting, or starts one that is due. Returns whether one is under way."""

@@ -13,14 +13,13 @@ from rollcast.learner.checkpoints.store import Arrays, Checkpoint
 from rollcast.learner.learner import Learner
 from rollcast.plan import Plan
 from rollcast.policies.state import to_arrays, to_state
-from rollcast.references import describe
 
 
 def identity(plan: Plan) -> dict[str, Any]:
-    """What a checkpoint must have in common with a run that loads it. A file's folder may have moved."""
+    """What a checkpoint must have in common with a run that loads it."""
     settings = plan.settings
     return {
-        "env": describe(settings.env).rpartition("/")[2],
+        "env": plan.env_name,
         "spaces": json.dumps(plan.spaces.to_plain()),
         **{name: getattr(settings, name) for name in ("algo", "seed", "capacity_steps")},
     }

@@ -27,9 +27,19 @@ _BOTTLENECKS = {
 _ENDINGS = {"solved": "Reached the target", "finished": "Reached the limit", "interrupted": "Interrupted"}
 
 
+class _Console(Console):
+    """A log on a full disk, or a closed pipe, must not end the run."""
+
+    def _write_buffer(self) -> None:
+        try:
+            super()._write_buffer()
+        except OSError:
+            self._buffer.clear()
+
+
 class Progress(Watcher):
     def __init__(self) -> None:
-        self.console = Console(markup=False, highlight=False, emoji=False)
+        self.console = _Console(markup=False, highlight=False, emoji=False)
         self.live = Live(console=self.console, auto_refresh=False) if self.console.is_interactive else None
         self.device = ""
         self._line_at = -math.inf

@@ -39,6 +39,7 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: b
     envs = (
         given.envs_per_worker if "envs_per_worker" in chosen else 16 if given.workers == 0 else _envs_per_worker(facts)
     )
+    replay_bytes = REPLAY_BYTES if on_cluster else min(REPLAY_BYTES, machine_bytes() // 2)
     defaults = {
         "algo": algo,
         "seed": secrets.randbelow(2**31),
@@ -48,7 +49,7 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: b
         if given.workers == 0
         else max(given.hang_seconds, _hang_seconds(facts, envs)),
         "hidden_sizes": _hidden_sizes(spaces),
-        "capacity_steps": min(given.capacity_steps, min(REPLAY_BYTES, machine_bytes() // 2) // row_bytes(spaces)),
+        "capacity_steps": min(given.capacity_steps, replay_bytes // row_bytes(spaces)),
     }
     if facts.time_limit:
         # Look ahead about a fifth of an episode.

@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request to stop, so that a run can save before it ends."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a request to stop, so that a run can save before it ends."""
 
 import signal
 import threading
@@ -24,7 +24,8 @@ class Interrupts:
     def install(self) -> None:
         """Call it again after `ray.init`, which replaces the SIGTERM handler."""
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            hangup = () if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else (signal.SIGHUP,)  # as under nohup
+            for number in (signal.SIGINT, signal.SIGTERM, *hangup):
                 self._before.setdefault(number, signal.signal(number, self._handle))
 
     def _handle(self, number: int, frame: FrameType | None) -> None:

@@ -19,6 +19,7 @@ from rollcast.job.interrupts import Interrupts
 from rollcast.job.recorder import Recorder, Watcher
 from rollcast.job.run_folder import Run, RunFolder, create_run
 from rollcast.plan import Plan
+from rollcast.references import refuse_during_import
 
 
 class Request(NamedTuple):
@@ -30,6 +31,7 @@ class Request(NamedTuple):
 
 def launch(request: Request, watcher: Watcher, started: float | None = None) -> tuple[Run, int | None]:
     """The run, and the signal that interrupted it, if one did."""
+    refuse_during_import()
     started = started or time.monotonic()
     with ExitStack() as stack, failures_as_ours():
         values, path, address, resume = _placed(request)
@@ -92,7 +94,7 @@ def _placed(request: Request) -> Request:
     job = desk.job_id()
     if job is None:
         return request._replace(folder=request.folder and request.folder.expanduser())
-    folder = desk.locate(request.folder) if request.folder else desk.runs_root() / job
+    folder = desk.locate(request.folder) if request.folder else desk.new_run(job)
     source = request.values.get("init_from")
     values = request.values | ({"init_from": str(desk.locate(source))} if source else {})
     return Request(values, folder, request.address or os.environ["RAY_ADDRESS"], request.resume)

@@ -6,6 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,10 @@ def read_metrics(run: Path) -> Iterator[tuple[dict[str, Any], int]]:
     end = 0
     with (run / METRICS).open("rb") as file:
         for line in file:
-            if line.endswith(b"\n"):
-                end += len(line)
-                yield json.loads(line), end
+            end += len(line)
+            with suppress(ValueError):  # a power cut can leave a hole
+                if line.endswith(b"\n"):
+                    yield json.loads(line), end
 
 
 class _Appender:

@@ -22,7 +22,7 @@ from rollcast.job.policy_file import MODEL_SETTINGS, SavedPolicy, read_policy
 from rollcast.job.probe import EnvFacts, probe_env
 from rollcast.plan import EnvSource, Plan
 from rollcast.policies.spaces import Spaces
-from rollcast.references import resolve
+from rollcast.references import describe, resolve
 from rollcast.settings import ALGOS, Settings, applies, parse_settings
 
 
@@ -81,7 +81,7 @@ def make_plan(
     settings = settings.model_copy(update=settle_exploration(settings))
     if build_agent(settings, spaces, 0, np.random.default_rng(0)).policy.model.initial_state(1) is not None:
         raise UsageError("A recurrent encoder can act, but cannot be trained. Set frame_stack instead.")
-    return Plan(settings, spaces, source)
+    return Plan(settings, spaces, source, describe(settings.env).rpartition("/")[2].partition("#")[0])
 
 
 def _device(asked: str, gpus: int, on_cluster: bool) -> str:

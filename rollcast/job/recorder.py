@@ -52,6 +52,7 @@ class Recorder:
         with self._writing("metrics"):
             last = self.folder.metrics.rewind(env_steps, updates) or {}
             if not self._opened:
+                self.folder.drop_summary()  # it would be taken for this invocation's
                 self.restarts = {name: count + last.get(name, 0) for name, count in self.restarts.items()}
         self.row = self.row | {"env_steps": env_steps, "updates": updates}
         self._opened, self._row_at = True, time.monotonic()
@@ -110,8 +111,9 @@ class Recorder:
             **self.restarts,
             **({"error": error} if error else {}),
         }
-        with self._writing("the summary"):
-            self.folder.write_summary(summary)
+        if self._opened or not self.folder.has_summary():  # a resume that never began leaves the run as it was
+            with self._writing("the summary"):
+                self.folder.write_summary(summary)
         return Run(self.folder.path, summary)
 
     def _save_best(self, state: State, score: Score) -> bool:

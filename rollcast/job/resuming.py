@@ -10,8 +10,8 @@ from rollcast.files import CODE, CONFIG
 from rollcast.learner.checkpoints.state import check_identity
 from rollcast.learner.checkpoints.store import Store
 from rollcast.plan import Plan
-from rollcast.references import add_to_path
-from rollcast.settings import LIMITS, read_settings
+from rollcast.references import add_to_path, recall
+from rollcast.settings import LIMITS, map_references, read_settings
 
 
 def settings_of(run: Path, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,9 +20,11 @@ def settings_of(run: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         raise UsageError(f"{run} is not a run folder: it has no {CONFIG}.")
     if (run / CODE).is_dir():
         add_to_path((run / CODE).resolve())
-    saved = read_settings(run / CONFIG)
+    saved = map_references(read_settings(run / CONFIG), recall)
     if any(given.get(limit) is not None for limit in LIMITS):
         saved |= dict.fromkeys(LIMITS)
+    if saved["workers"] == 0:
+        del saved["hang_seconds"]  # it was not fitted to the env, since nothing read it
     return merge(saved, given)
 
 

@@ -53,7 +53,6 @@ class RunFolder:
             raise UsageError(f"Another process is training in {path}.")
         self.plan, self.path, self._lock = plan, path, held
         self._model = relocate(describe_model(plan.settings), code, CODE)
-        (path / SUMMARY).unlink(missing_ok=True)  # it would be taken for this invocation's
         self.metrics = MetricsLog(path)
 
     def log(self, text: str) -> None:
@@ -62,6 +61,12 @@ class RunFolder:
 
     def save_policy(self, which: str, state: State, score: Mapping[str, Any] | None = None) -> None:
         save_policy(policy_path(self.path, which), self._model, self.plan.spaces, state, score)
+
+    def has_summary(self) -> bool:
+        return (self.path / SUMMARY).exists()
+
+    def drop_summary(self) -> None:
+        (self.path / SUMMARY).unlink(missing_ok=True)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_atomically(self.path / SUMMARY, (json.dumps(summary, indent=2) + "\n").encode())

@@ -3,6 +3,7 @@ import itertools
 import json
 import shutil
 
+import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -47,7 +48,7 @@ def test_a_half_written_checkpoint_falls_back_aloud_and_the_metrics_go_back_with
     newest = max((run / "checkpoints").glob("state-*"))
     newest.write_bytes(newest.read_bytes()[:1000])
     with (run / "metrics.jsonl").open("a") as file:
-        file.write('{"env_steps": 4')
+        file.write('\0\0\n{"env_steps": 4')
     assert rollcast.resume(run, steps=300).summary["env_steps"] == 300
     assert "Fell back to checkpoint 1" in caplog.text
     assert_metrics_run_on(run)
@@ -120,3 +121,32 @@ def test_runs_stored_by_every_format_version_still_open(stored, tmp_path):
     after = rollcast.resume(run, steps=before["env_steps"] + 64).summary
     assert after["updates"] > before["updates"]
     assert last in metrics(run)
+
+
+def test_a_lambda_and_its_arguments_resume_as_they_were():
+    def make(size, gains, marker=None):
+        assert isinstance(size, tuple)
+        assert gains.dtype == np.float32
+        return envs.Noise(length=size[0])
+
+    kwargs = {"size": (3, 4), "gains": np.float32([1, 2])}
+    first = rollcast.train(lambda **kwargs: make(**kwargs), env_kwargs=kwargs, steps=100, **QUICK)
+    rollcast.train(lambda: envs.Constant(), steps=100, **QUICK)
+    assert rollcast.resume(first.path, steps=200).summary["eval_return"] == 3
+    lossy = rollcast.train(make, env_kwargs=kwargs | {"marker": object()}, steps=100, **QUICK)
+    with pytest.raises(rollcast.UsageError, match=r"env_kwargs\.marker was <object"):
+        rollcast.resume(lossy.path, steps=200)
+    assert rollcast.resume(lossy.path, steps=200, env_kwargs={"marker": object()}).summary["env_steps"] == 200
+
+
+def test_a_refused_resume_leaves_the_summary(run):
+    before = summary(run)
+    with pytest.raises(rollcast.UsageError, match="another model"):
+        rollcast.resume(run, hidden_sizes=7)
+    assert summary(run) == before
+
+
+def test_a_script_that_trains_when_imported_is_not_run_again(tmp_path):
+    (tmp_path / "script.py").write_text("import rollcast\nclass Mine: ...\nrollcast.train(Mine)")
+    with pytest.raises(rollcast.UsageError, match="__main__"):
+        rollcast.train("script.py:Mine")

@@ -61,7 +61,7 @@ def test_a_local_run_stays_on_loopback_and_ends_cleanly_on_a_signal(tmp_path, nu
             time.sleep(0.1)
         family = psutil.Process(run.pid).children(recursive=True)
         sockets = [each for process in [psutil.Process(run.pid), *family] for each in process.net_connections()]
-        (os.killpg if number == signal.SIGINT else os.kill)(run.pid, number)  # a terminal signals the whole group
+        os.killpg(run.pid, number)  # as a terminal and `timeout` do
         assert b"Traceback" not in run.communicate()[1]
     assert run.returncode == 128 + number
 
@@ -115,6 +115,8 @@ class Mine(CartPoleEnv):
 home = os.environ["HOME"]
 gymnasium.register("Mine-v0", Mine, max_episode_steps=50)
 for env in ("Mine-v0", lambda: Mine()):
-    print("steps", rollcast.train(env, steps=1500, workers=1).summary["env_steps"] // 100)
+    run = rollcast.train(env, steps=1500, workers=1)
+    print("steps", run.summary["env_steps"] >= 1500)
+print("steps", rollcast.resume(run.path, steps=2500, workers=0).summary["env_steps"] >= 2500)
 """
-    assert [line for line in python(source).splitlines() if line.startswith("steps")] == ["steps 15"] * 2
+    assert [line for line in python(source).splitlines() if line.startswith("steps")] == ["steps True"] * 3

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 from ray.exceptions import AuthenticationError
@@ -25,6 +26,7 @@ from rollcast.files import check_unused
 from rollcast.job.cluster.errands import MARK
 from rollcast.job.cluster.shipping import code_root, copy_code, relocate
 
+ERRANDS = "python -m rollcast.job.cluster.errands"
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 POLL_SECONDS = 0.2
 ERRAND_SECONDS = 120.0
@@ -39,6 +41,9 @@ class Cluster:
         for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
             logging.getLogger(name).setLevel(logging.ERROR)
         os.environ["RAY_API_SERVER_ADDRESS"] = self.address  # Ray's client prefers its variables to its argument
+        if (host := urlsplit(self.address).hostname) in ("127.0.0.1", "localhost", "::1"):
+            # Or `http_proxy` would be sent the token.
+            os.environ["no_proxy"] = f"{host},{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
         with self._explained():
             self.jobs = JobSubmissionClient(self.address)
 
@@ -65,7 +70,9 @@ class Cluster:
 
     def listing(self) -> list[JobDetails]:
         with self._explained():
-            jobs = [job for job in self.jobs.list_jobs() if job.submission_id and "errands" not in job.entrypoint]
+            jobs = [
+                job for job in self.jobs.list_jobs() if job.submission_id and not job.entrypoint.startswith(ERRANDS)
+            ]
         return sorted(jobs, key=lambda job: job.start_time or 0)
 
     def status(self, job: str) -> dict[str, Any]:
@@ -124,9 +131,7 @@ class Cluster:
 
     def _errand(self, *arguments: str) -> dict[str, Any]:
         with self._explained():
-            errand = self.jobs.submit_job(
-                entrypoint=shlex.join(["python", "-m", "rollcast.job.cluster.errands", *arguments])
-            )
+            errand = self.jobs.submit_job(entrypoint=f"{ERRANDS} {shlex.join(arguments)}")
             self._wait(errand, ERRAND_SECONDS)
             log = self.jobs.get_job_logs(errand)
             self.jobs.delete_job(errand)
@@ -171,6 +176,8 @@ class Cluster:
             raise UsageError(
                 f"No Ray cluster answers at {self.address}. Start one with `docker compose up -d`, or give --address."
             ) from error
+        except RuntimeError as error:  # Ray's, for any other reply than a good one
+            raise UsageError(f"The request to {self.address} failed. Is that a Ray dashboard? {error}") from error
 
 
 def _read_requirements(path: Path) -> list[str]:

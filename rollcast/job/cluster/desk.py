@@ -1,5 +1,6 @@
 """Where a cluster keeps its runs, and the two files through which a running job is asked and told things."""
 
+import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -24,6 +25,12 @@ def job_id() -> str | None:
 def runs_root() -> Path:
     """Never a job's working folder, which Ray deletes."""
     return Path(os.environ.get(RUNS_VARIABLE, "~/rollcast-runs")).expanduser()
+
+
+def new_run(job: str) -> Path:
+    """Named after the job. One job may make several."""
+    paths = (runs_root() / (job if count == 1 else f"{job}-{count}") for count in itertools.count(1))
+    return next(path for path in paths if not path.exists())
 
 
 def register(job: str, run: Path) -> None:
@@ -65,6 +72,6 @@ class Desk:
             return json.loads(self.request_file.read_text())
         return otherwise
 
-    def close(self) -> None:
+    def clear(self) -> None:
         for file in (self.status_file, self.request_file):
             file.unlink(missing_ok=True)

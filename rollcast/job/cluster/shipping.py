@@ -35,7 +35,7 @@ def code_root(values: Mapping[str, Any]) -> Path | None:
     map_references(values, note)
     if not files:
         return None
-    inside = all(file.is_relative_to(cwd) for file in files)
+    inside = all(file.is_relative_to(cwd) and not _left_out(cwd, file.parent) for file in files)
     return cwd if inside else Path(os.path.commonpath([file.parent for file in files]))
 
 
@@ -69,6 +69,12 @@ def copy_code(root: Path, to: Path) -> None:
         shutil.copy(root / file, to / file)
 
 
+def _left_out(root: Path, folder: Path) -> bool:
+    """Whether the folder is, or is inside, one under `root` that is hidden, a run, or a virtual environment."""
+    below = [each for each in (folder, *folder.parents) if each.is_relative_to(root) and each != root]
+    return any(each.name[0] == "." or (each / marker).exists() for each in below for marker in _NOT_CODE)
+
+
 def _files(root: Path) -> Iterator[Path]:
     listed = root / IGNORE_FILE
     lines = listed.read_text("utf-8-sig").splitlines() if listed.is_file() else []
@@ -79,7 +85,7 @@ def _files(root: Path) -> Iterator[Path]:
             name
             for name in folders
             if not ignored.match_file(f"{here / name}/")
-            and not any(Path(folder, name, marker).exists() for marker in _NOT_CODE)
+            and not _left_out(Path(folder), Path(folder, name))
             and not Path(folder).resolve().is_relative_to(Path(folder, name).resolve())  # a link that loops
         ]
         yield from (

@@ -5,11 +5,12 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from unittest import mock
 
 import psutil
 import ray
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, services
 
 OBJECT_STORE_BYTES = 256 * 2**20  # only plans and weights for evaluation pass through it
 
@@ -38,6 +39,10 @@ def local_ray(cpus: int) -> Iterator[None]:
         # addresses. Ray has no switch for it.
         stack.enter_context(mock.patch.object(node.Node, "start_api_server"))
         stack.enter_context(mock.patch.object(node.Node, "start_monitor"))  # the autoscaler: one node needs none
+        # Out of our process group, so that a signal to the whole group lets the run save first.
+        stack.enter_context(
+            mock.patch.object(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True))
+        )
         stack.callback(_shut_down, others)
         ray.init(
             address="local",

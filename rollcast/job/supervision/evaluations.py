@@ -12,7 +12,7 @@ import ray
 
 from rollcast.actors.evaluation import ABANDONED, Wave
 from rollcast.job.recorder import Recorder
-from rollcast.job.supervision.faults import Fault, Strikes, outcome
+from rollcast.job.supervision.faults import GOOD_SPELL_SECONDS, Fault, Strikes, outcome
 from rollcast.job.supervision.fleet import BUILD_HANGS
 from rollcast.job.supervision.keeper import POLL_SECONDS, Keeper
 from rollcast.job.supervision.site import Site
@@ -86,7 +86,8 @@ class Evaluations:
                 self._building, self._built_at = None, time.monotonic()
             self._await(self.actor.begin.remote(state, episodes), hang, abandon)
             while not (wave := self._await(self.actor.advance.remote(), hang, abandon)):
-                pass
+                if time.monotonic() - self._built_at > GOOD_SPELL_SECONDS:
+                    self.strikes.clear()
         except _Abandoned:
             return ABANDONED
         except Fault as fault:

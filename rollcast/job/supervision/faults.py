@@ -9,6 +9,7 @@ from ray.exceptions import RayActorError, RayError, RayTaskError, RuntimeEnvSetu
 from rollcast.errors import RollcastError, RunFailed, UsageError
 
 DIED = "died"
+GOOD_SPELL_SECONDS = 60.0  # of work; a fault after this long is a rare one
 DEATHS_PER_ERROR = 3  # a process can be killed from outside, through no fault of the job's
 
 
@@ -22,11 +23,12 @@ class Fault(Exception):
 
 
 def outcome(reference: ray.ObjectRef) -> Any:
-    """The result of a finished call. Raises Fault, or UsageError if the job cannot be set up."""
+    """The result of a finished call. Raises Fault."""
     try:
         return ray.get(reference)
     except RuntimeEnvSetupError as error:
-        raise UsageError(f"A node could not set up the job's code and requirements: {error}") from None
+        report = f"could not set up the job's code and requirements: {error}"
+        raise Fault("set-up", report, UsageError(f"A node {report}")) from None
     except RayError as error:
         raise _fault(error) from None
 

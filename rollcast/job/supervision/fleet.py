@@ -11,12 +11,11 @@ import ray
 
 from rollcast.errors import RunFailed
 from rollcast.job.recorder import Recorder
-from rollcast.job.supervision.faults import DIED, Fault, Strikes, outcome
+from rollcast.job.supervision.faults import DIED, GOOD_SPELL_SECONDS, Fault, Strikes, outcome
 from rollcast.job.supervision.site import Site
 from rollcast.plan import Plan
 from rollcast.protos.channel import Endpoint
 
-GOOD_SPELL_SECONDS = 60.0  # of streaming; a fault after this long is a rare one
 BUILD_HANGS = 10  # building the envs may take this many times `hang_seconds`
 REJOIN_SECONDS = 0.5
 
@@ -111,7 +110,7 @@ class Fleet:
         who = f"Worker {post.serial}"
         if post.node and not any(node["Alive"] for node in ray.nodes() if node["NodeID"] == post.node):
             self.recorder.notice(f"{who}'s node has left the cluster.")
-        elif post.phase == "building" and fault.kind != DIED and not self._ever_built:
+        elif fault.kind != DIED and not self._ever_built:
             raise fault.mistake or RunFailed(f"{who} could not build its envs. It {fault.report}")
         else:
             if post.streamed_seconds >= GOOD_SPELL_SECONDS:

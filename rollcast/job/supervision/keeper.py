@@ -47,7 +47,7 @@ class Keeper:
 
     def metrics(self) -> dict[str, Any]:
         row = self.ask("metrics")
-        if row.pop("checkpoints") > 1:
+        if row.pop("checkpoints") > 0:
             self.strikes.clear()  # it has made progress that will last
         if row["train_seconds"] > self.plan.seconds_before:
             self._clock_zero = time.monotonic() - row["train_seconds"]
@@ -66,7 +66,7 @@ class Keeper:
         return outcome(call)
 
     def replace(self, fault: Fault) -> None:
-        if fault.mistake:
+        if fault.mistake and self._clock_zero is None:  # it has not trained yet
             raise fault.mistake
         if not self.run:
             raise RunFailed(f"There is no checkpoint to go back to. The learner {fault.report}")

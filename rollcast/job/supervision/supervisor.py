@@ -27,6 +27,8 @@ class Supervisor:
     def __init__(self, plan: Plan, site: Site, recorder: Recorder, interrupts: Interrupts) -> None:
         self.plan, self.site, self.recorder, self.interrupts = plan, site, recorder, interrupts
         self.desk = None if site.local else Desk(recorder.folder.path)
+        if self.desk:
+            self.desk.clear()  # a job that was cut off has left its own
         self.keeper = Keeper(plan, site, recorder)
         self.fleet = Fleet(plan, site, recorder)
         self._reviewed_at, self._all_placed_at, self._waiting = -math.inf, time.monotonic(), ""
@@ -44,9 +46,9 @@ class Supervisor:
                 seconds = (self._final_row or self.recorder.row)["train_seconds"] - self.plan.seconds_before
                 self.evaluations.finish(self.recorder.last, self.recorder.judge.grace_seconds(seconds))
         finally:
+            self._dismiss()
             if self._final_row:
                 self.recorder.write_row(self._final_row)
-            self._dismiss()
 
     def _train(self) -> None:
         while not (self.interrupts.requested() or self.evaluations.done()):
@@ -131,4 +133,4 @@ class Supervisor:
             ray.kill(actor)
         self.site.leave()
         if self.desk:
-            self.desk.close()
+            self.desk.clear()
