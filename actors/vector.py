@@ -1,6 +1,7 @@
 """Steps many envs as one batch, the same way whatever the autoreset mode. Nothing returned is the env's own array."""
 
 from typing import Any, NamedTuple, Protocol
+from weakref import WeakValueDictionary
 
 import gymnasium as gym
 import numpy as np
@@ -13,6 +14,7 @@ from rollcast.seeds import draw_seed
 
 DEFAULT_FPS = 30
 _LIMIT = "_max_episode_steps"  # of Gymnasium's TimeLimit wrapper
+_open_envs: WeakValueDictionary[int, gym.Env] = WeakValueDictionary()
 
 
 class Step(NamedTuple):
@@ -48,6 +50,10 @@ class SerialBatch:
 
     def __init__(self, envs: list[gym.Env]) -> None:
         self.envs, self.count, self.spec = envs, len(envs), envs[0].spec
+        own = {id(env.unwrapped): env.unwrapped for env in envs}
+        if len(own) < len(envs) or own.keys() & _open_envs.keys():
+            raise UsageError("The factory gave the same env twice. It must build a new one each time it is called.")
+        _open_envs.update(own)
         self.spaces = Spaces.of(envs[0].observation_space, envs[0].action_space)
         self.time_limit = envs[0].get_wrapper_attr(_LIMIT) if envs[0].has_wrapper_attr(_LIMIT) else None
         self.fps = envs[0].metadata.get("render_fps") or DEFAULT_FPS
@@ -82,6 +88,7 @@ class SerialBatch:
 
     def close(self) -> None:
         for env in self.envs:
+            _open_envs.pop(id(env.unwrapped), None)
             env.close()
 
 
@@ -106,6 +113,8 @@ class NativeBatch:
 
     def step(self, actions: np.ndarray, wanted: np.ndarray | None = None) -> Step:
         seen, reward, over, cut, info = self.envs.step(actions)
+        if self.spaces.obs.mask_size and np.logical_or(over, cut).all():
+            info = _ending(info, self.spaces.obs, (self.count,))
         obs, valid = self._pack(seen, info), ~self._resetting
         reward = np.where(valid, np.asarray(reward, np.float64), 0)
         terminated, truncated = np.logical_and(over, valid), np.logical_and(cut, valid)
@@ -136,6 +145,6 @@ class NativeBatch:
         return spec.pack(obs.reshape(spec.shape) if self.frame else obs, _ending(own, spec))
 
 
-def _ending(info: dict[str, Any], spec: ObsSpec) -> dict[str, Any]:
+def _ending(info: dict[str, Any], spec: ObsSpec, batch: tuple[int, ...] = ()) -> dict[str, Any]:
     """Many envs give no mask with an episode's last observation."""
-    return {MASK_KEY: np.ones(spec.mask_size)} | info if spec.mask_size else info
+    return {MASK_KEY: np.ones((*batch, spec.mask_size))} | info if spec.mask_size else info

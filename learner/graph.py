@@ -5,6 +5,8 @@ from typing import Generic, TypeVar
 
 import torch
 
+from rollcast.errors import RunFailed
+
 EAGER_CALLS = 3  # lazy set-up, such as cuBLAS handles and optimiser state, must be done before capture
 
 Result = TypeVar("Result")
@@ -31,9 +33,18 @@ class Graphed(Generic[Result]):
                 self.result = self.function()
         else:
             if self.calls == EAGER_CALLS + 1:
-                with torch.cuda.graph(self.graph, stream=self.stream):  # records, and runs nothing
-                    self.result = self.function()
+                self._capture()
             self.graph.replay()
         # Pacing counts updates as done, so the host may not run ahead of the GPU.
         torch.cuda.synchronize()
         return self.result
+
+    def _capture(self) -> None:
+        try:
+            with torch.cuda.graph(self.graph, stream=self.stream):  # records, and runs nothing
+                self.result = self.function()
+        except RuntimeError as error:
+            raise RunFailed(
+                f"The update could not be captured as a CUDA graph: {error} An encoder or strategy may not read values "
+                "back to the host, and its optimiser needs capturable=True. Mend that, or --set cuda_graph=false."
+            ) from error

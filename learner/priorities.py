@@ -15,7 +15,7 @@ class Priorities:
     """
 
     def __init__(self, rows: int, alpha: float, beta: float, device: torch.device) -> None:
-        self.alpha, self.beta = alpha, beta
+        self.rows, self.alpha, self.beta = rows, alpha, beta
         self.block_length = 32 if rows <= 2**21 else 128
         self.blocks = torch.zeros(math.ceil(rows / self.block_length), self.block_length, device=device)
         self.values = self.blocks.view(-1)  # already raised to alpha
@@ -40,7 +40,7 @@ class Priorities:
         within = self.blocks.index_select(0, block).cumsum(1)
         target = torch.rand(count, 1, device=running.device) * within[:, -1:]
         offset = torch.searchsorted(within, target, right=True).squeeze(1).clamp(max=self.block_length - 1)
-        rows = block * self.block_length + offset
+        rows = (block * self.block_length + offset).clamp(max=self.rows - 1)  # the last block is padded
         priority = self.values.index_select(0, rows)
         # A GPU's parallel cumsum can leave a sliver of mass on a dead row; such a draw gets no weight.
         weight = torch.where(priority > 0, priority.pow(-self.beta), 0)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rollcast.errors import UsageError
+from rollcast.exploration.strategy import LOCAL
 from rollcast.learner.checkpoints.store import Arrays, Checkpoint
 from rollcast.learner.learner import Learner
 from rollcast.plan import Plan
@@ -45,7 +46,10 @@ def capture(learner: Learner) -> tuple[dict[str, Any], Arrays]:
     for index, (_, optimizer) in enumerate(learner.engine.trained):
         for parameter, fields in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{parameter}/{name}": torch.as_tensor(fields[name]) for name in fields}
-    arrays = {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+    arrays = {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).numpy()
+        for name, tensor in tensors.items()
+    }
     for index, strategy in enumerate(learner.agent.strategies):
         arrays |= {f"strategy/{index}/{name}": array for name, array in to_arrays(strategy.get_state()).items()}
     return facts, arrays
@@ -61,7 +65,10 @@ def restore(learner: Learner, checkpoint: Checkpoint) -> None:
             raise UsageError(f"The checkpoint is of another model than the run's settings describe (see {name}).")
         tensor.detach().copy_(torch.tensor(arrays[name]))
     for index, strategy in enumerate(learner.agent.strategies):
-        strategy.set_state(to_state(_under(arrays, f"strategy/{index}/")))
+        saved = _under(arrays, f"strategy/{index}/")
+        for name in learner.settings.exploration_args:  # these may have been changed on purpose
+            saved.pop(LOCAL + name, None)
+        strategy.set_state(to_state(saved))
     for index, (_, optimizer) in enumerate(learner.engine.trained):
         state: dict[int, dict[str, Tensor]] = {}
         for path, array in _under(arrays, f"optimizer/{index}/").items():

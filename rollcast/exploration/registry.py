@@ -44,6 +44,8 @@ STRATEGIES: dict[str, type[Exploration]] = {
     "icm": ICM,
 }
 
+_WORKER_HOOKS = ("on_episode_start", "before_compute_actions", "on_episode_end", "postprocess_trajectory")
+
 
 class Agent(NamedTuple):
     policy: Policy
@@ -91,6 +93,10 @@ def find_strategy(reference: Reference) -> type[Exploration]:
         raise UsageError(f"{describe(reference)} must be a subclass of rollcast.Exploration.")
     if kind.acts and not kind.defines("get_exploration_action"):
         raise UsageError(f"{describe(reference)} must define get_exploration_action, or set `acts = False`.")
+    for hook in filter(kind.defines, () if kind.acts else _WORKER_HOOKS):
+        raise UsageError(
+            f"{describe(reference)} is a bonus, which runs on the learner only: {hook} would not be called."
+        )
     return kind
 
 

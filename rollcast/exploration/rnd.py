@@ -30,7 +30,10 @@ class RND(Curiosity):
         return (taken.squeeze(1) * windows.weight).mean()
 
     def exploration_bonus(self, windows: Windows) -> Tensor:
-        novelty = self._errors(windows.obs[:, 1:]).amax(dim=-1).clamp(max=1)
+        errors = self._errors(windows.obs[:, 1:])
+        if size := self.spaces.obs.mask_size:  # an illegal action can never be tried
+            errors = errors * windows.obs[:, 1:, -size:]
+        novelty = errors.amax(dim=-1).clamp(max=1)
         return self.bonus * novelty * (1 - windows.terminal_steps())  # nothing is left to try after the end
 
     def _errors(self, obs: Tensor) -> Tensor:

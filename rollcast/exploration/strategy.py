@@ -22,7 +22,7 @@ Choice = tuple[ArrayLike, ArrayLike | None]
 DEEP_EXPLORATION = {"dqn": {"n_step": 1, "priority_alpha": 0.8, "priority_beta": 0.2, "target_update_rate": 0.2}}
 """Defaults under which news of a rare state spreads back fast. Longer returns would water it down with dithering."""
 
-_LOCAL = "local/"
+LOCAL = "local/"  # marks the part of a state that is one instance's own
 
 
 class Context(NamedTuple):
@@ -107,12 +107,12 @@ class Exploration(nn.Module):
         if not learned_only:
             own = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray | int | float)}
             own["rng"] = np.frombuffer(json.dumps(self.rng.bit_generator.state).encode(), np.uint8)
-            values |= {_LOCAL + name: np.asarray(value) for name, value in own.items() if name[0] != "_"}
+            values |= {LOCAL + name: np.asarray(value) for name, value in own.items() if name[0] != "_"}
         return to_state(values)
 
     def set_state(self, state: State) -> None:
         arrays = to_arrays(state)
-        own = {name.removeprefix(_LOCAL): arrays.pop(name) for name in state if name.startswith(_LOCAL)}
+        own = {name.removeprefix(LOCAL): arrays.pop(name) for name in state if name.startswith(LOCAL)}
         load_module(self, arrays)
         for name, array in own.items():
             if name == "rng":

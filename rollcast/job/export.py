@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,13 +45,12 @@ def export_policy(policy: Policy, out: Path) -> dict[str, str]:
         program = torch.onnx.export(
             greedy,
             inputs,
-            input_names=list(samples),
-            output_names=["actions" if "action" in samples else "action"],
             dynamic_shapes=(tuple({0: batch} for _ in inputs),),
             dynamo=True,
             verbose=False,
         )
     assert program
+    _name_ends(program.model.graph, list(samples))
     data = program.model_proto.SerializeToString()
     _verify(data, samples, expected, policy)
     try:
@@ -58,6 +58,15 @@ def export_policy(policy: Policy, out: Path) -> dict[str, str]:
     except OSError as error:
         raise UsageError(f"Could not write {out}: {error.strerror}.") from error
     return {name: f"{array.dtype}{['batch', *array.shape[1:]]}".replace("'", "") for name, array in samples.items()}
+
+
+def _name_ends(graph: Any, inputs: list[str]) -> None:
+    """Everything inside gets a prefix first, since a leaf may well be called `linear` or `relu`."""
+    for value in [*(value for node in graph for value in node.outputs), *graph.initializers.values()]:
+        value.name = f"rollcast/{value.name}"
+    for value, name in zip(graph.inputs, inputs, strict=True):
+        value.name = name
+    graph.outputs[0].name = next(name for name in ("action", "greedy_action") if name not in inputs)
 
 
 def _sample(leaf: Leaf, part: nn.Module, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

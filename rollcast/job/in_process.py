@@ -1,6 +1,7 @@
 """`workers=0`: rollout, learner and evaluation take turns in this process. Counts, not clocks, decide whose turn."""
 
 import math
+import statistics
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -57,7 +58,9 @@ class _Loop:
         while not self.must_stop():
             if learner.train(only_owed=True):
                 continue
-            if learner.updates and learner.env_steps >= evaluate_at:
+            if learner.updates and learner.env_steps >= (
+                evaluate_at or self._first_evaluation_steps() * (1 - share) / share
+            ):
                 spent = self.judge.score(learner.snapshot(), self.evaluator.play, self.must_stop)
                 gap = max(spent * (1 - share) / share, EVALUATION_SPACING * learner.env_steps)
                 evaluate_at = learner.env_steps + gap
@@ -96,6 +99,11 @@ class _Loop:
             self.checkpointer.tick()
         self.recorder.tick(self.learner.metrics, self.learner.snapshot)
         return self.interrupts.requested() or self.judge.solved or self.learner.limit_reached() is not None
+
+    def _first_evaluation_steps(self) -> float:
+        """A guess, from the episodes so far."""
+        settings = self.plan.settings
+        return settings.eval_episodes * statistics.fmean(self.learner.meter.lengths or [settings.eval_max_steps])
 
     def _collect(self) -> None:
         learner = self.learner

@@ -23,7 +23,7 @@ from rollcast.job.probe import EnvFacts, probe_env
 from rollcast.plan import EnvSource, Plan
 from rollcast.policies.spaces import Spaces
 from rollcast.references import describe, resolve
-from rollcast.settings import ALGOS, Settings, applies, parse_settings
+from rollcast.settings import ALGOS, LIMITS, Settings, applies, parse_settings
 
 
 def inspect_env(values: Mapping[str, Any]) -> tuple[EnvSource, EnvFacts]:
@@ -46,9 +46,12 @@ def warm_start(values: dict[str, Any]) -> tuple[dict[str, Any], SavedPolicy | No
     own = {name: value for name, value in saved.model.items() if name in MODEL_SETTINGS and name != "encoder"}
     if "exploration" not in values and saved.model["exploration"] and {*saved.model["exploration"]} <= {*STRATEGIES}:
         own |= {name: saved.model[name] for name in ("exploration", "exploration_args")}
+    if saved.model["encoder"]:
+        own["seed"] = saved.model["seed"]
     own["frame_stack"] = saved.spaces.obs.frames
     algo = values.get("algo", own["algo"])
-    own = {name: value for name, value in own.items() if algo not in ALGOS or applies(name, algo)}
+    if algo != own["algo"] and algo in ALGOS:  # its parts are what was asked for, even if the policy then cannot fit
+        own = {name: own[name] for name in own if applies(name, algo) and name not in ALGOS[algo].settings}
     return merge(own, values) | {"init_from": str(run)}, saved
 
 
@@ -71,7 +74,7 @@ def make_plan(
 ) -> Plan:
     given = parse_settings(values)
     device = _device(given.device, gpus, on_cluster)
-    stated = {name: value for name, value in values.items() if value is not None or name != "workers"}
+    stated = {name: value for name, value in values.items() if value is not None or name not in ("workers", *LIMITS)}
     settings = parse_settings(derive_defaults(given, facts, device, on_cluster) | stated | {"device": device})
     spaces = facts.spaces.stacked(settings.frame_stack)
     _check_algorithm(settings, spaces, values)

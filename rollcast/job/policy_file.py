@@ -40,6 +40,7 @@ def describe_model(settings: Settings) -> dict[str, Any]:
     plain = settings.to_plain()
     adapters = [each for each in settings.exploration if find_strategy(each).defines("adapt_model")]
     return {name: plain[name] for name in MODEL_SETTINGS if name in plain} | {
+        "seed": settings.seed,  # for any random tensor that a user's module keeps out of its state
         "exploration": [describe(each) for each in adapters],
         "exploration_args": {
             name: value

@@ -66,3 +66,13 @@ def test_a_reward_that_is_not_finite_fails_the_run_and_is_named(tmp_path):
     with pytest.raises(rollcast.RunFailed, match=r"Worker 0.*reward is nan at step 60 "):
         rollcast.train(envs.PaysNaN, workers=0, out="run", **SMALL | {"envs_per_worker": 1})
     assert '"status": "failed"' in (tmp_path / "run/summary.json").read_text()
+
+
+def test_limits_given_as_none_are_not_limits():
+    assert settings_for("CartPole-v1", steps=None, stop_return=None).stop_return == 475
+
+
+def test_a_factory_that_gives_one_env_again_and_again_is_refused():
+    env = envs.Noise()
+    with pytest.raises(rollcast.UsageError, match="same env twice"):
+        rollcast.train(lambda: env, workers=0, steps=100, envs_per_worker=1)

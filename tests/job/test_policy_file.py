@@ -1,8 +1,10 @@
 import pytest
+import torch
 
 import rollcast
+from rollcast.learner.learner import Learner
 from tests import envs
-from tests.builders import SMALL
+from tests.builders import SMALL, plan_for
 from tests.commands import ROOT, python
 
 
@@ -38,3 +40,20 @@ def test_a_missing_or_damaged_policy_is_named():
     file.write_bytes(file.read_bytes()[:-10])
     with pytest.raises(rollcast.UsageError, match="damaged"):
         rollcast.load_policy(path, "last")
+
+
+class Projection(torch.nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.register_buffer("turned", torch.randn(8, 2).T)
+        self.unlisted = torch.randn(8)
+
+    def forward(self, obs):
+        return obs @ self.turned + self.unlisted
+
+
+def test_an_encoders_odd_tensors_come_back_from_a_policy_and_a_checkpoint():
+    original = Learner(plan_for(envs.Noise, encoder=Projection, seed=5)).agent.policy.model.network.encoder
+    run = rollcast.resume(short_run(encoder=Projection, seed=5), steps=100)
+    loaded = rollcast.load_policy(run.path, "last").model.network.encoder
+    assert torch.equal(loaded(torch.eye(2)), original(torch.eye(2)))

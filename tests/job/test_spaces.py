@@ -275,3 +275,18 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     with pytest.raises(rollcast.UsageError, match=r"pip install 'rollcast\[atari\]'"):
         plan_for("ALE/Pong-v5")
+
+
+def test_a_leaf_may_be_named_like_an_operator(tmp_path):
+    space = Dict(linear=Box(0, 1, (1,)), action=Discrete(2))
+    plan = plan_for(lambda: Signal(space, lambda bit, rng: {"linear": np.float32([bit]), "action": 0}))
+    assert list(export_policy(Learner(plan).agent.policy.eval(), tmp_path / "a.onnx")) == ["action", "linear"]
+
+
+def test_rnd_does_not_wait_for_illegal_actions_to_be_tried():
+    learner = filled_learner(plan_for(Masked, exploration="random+rnd"))
+    for _ in range(40):
+        learner.engine.run(8)
+    windows = live_windows(learner.replay)
+    windows = windows._replace(obs=learner.agent.policy.normalizer(windows.obs))
+    assert learner.agent.bonuses[0].exploration_bonus(windows)[windows.obs[:, 1, -3] == 0, 0].max() < 0.05
