@@ -13,7 +13,7 @@ from rollcast.learner.replay import row_bytes
 from rollcast.plan import Plan
 from rollcast.policies.encoders import LARGE_SIDE
 from rollcast.policies.spaces import Spaces
-from rollcast.settings import ALGOS, Settings
+from rollcast.settings import ALGOS, LIMITS, Settings
 
 STEP_BUDGET = 1_000_000
 BUILD_SECONDS = 30  # for all of a worker's envs
@@ -28,51 +28,53 @@ def usable_cores() -> int:
 
 
 def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: bool) -> dict[str, Any]:
-    """`given` holds the user's settings, in its `model_fields_set`."""
-    chosen = given.model_fields_set
-    obs, action = spaces = facts.spaces.stacked(
-        given.frame_stack if "frame_stack" in chosen else facts.defaults.get("frame_stack", 1)
-    )
-    algo = given.algo if "algo" in chosen else "dqn" if action.kind == "Discrete" else "ddpg"
-    wanted_workers = math.ceil(facts.step_seconds * LEARNER_STEPS_PER_SECOND[device])
-    # In one process no clock decides anything, so that a seed repeats.
-    envs = (
-        given.envs_per_worker if "envs_per_worker" in chosen else 16 if given.workers == 0 else _envs_per_worker(facts)
-    )
+    """`given` holds the user's settings, in its `model_fields_set`. Each source below overrides those before it."""
+    frames = _stated(given, "frame_stack", facts.defaults.get("frame_stack", 1))
+    spaces = facts.spaces.stacked(frames)
+    algo = _stated(given, "algo", "dqn" if spaces.action.kind == "Discrete" else "ddpg")
     replay_bytes = REPLAY_BYTES if on_cluster else min(REPLAY_BYTES, machine_bytes() // 2)
     defaults = {
         "algo": algo,
         "seed": secrets.randbelow(2**31),
-        "workers": None if on_cluster else max(1, min(usable_cores() - 1, wanted_workers)),
-        "envs_per_worker": envs,
-        "hang_seconds": given.hang_seconds
-        if given.workers == 0
-        else max(given.hang_seconds, _hang_seconds(facts, envs)),
         "hidden_sizes": _hidden_sizes(spaces),
         "capacity_steps": min(given.capacity_steps, replay_bytes // row_bytes(spaces)),
+        **_fleet(given, facts, device, on_cluster),
     }
     if facts.time_limit:
         # Look ahead about a fifth of an episode.
         defaults["gamma"] = round(min(max(1 - 5 / facts.time_limit, 0.97), 0.995), 4)
         defaults["eval_max_steps"] = facts.time_limit
-    if given.steps is None and given.stop_return is None and given.max_seconds is None:
+    if all(getattr(given, limit) is None for limit in LIMITS):
         defaults |= {"stop_return": facts.reward_threshold, "steps": STEP_BUDGET}
     defaults |= ALGOS[algo].settings | facts.defaults
-    if any(leaf.kind == "image" and min(leaf.input_shape(1)[1:]) >= LARGE_SIDE for leaf in obs.leaves):
+    if any(leaf.kind == "image" and min(leaf.input_shape(1)[1:]) >= LARGE_SIDE for leaf in spaces.obs.leaves):
         defaults |= LARGE_IMAGES | ({"batch_size": 64} if device == "cpu" else {})
     for strategy in given.exploration:
         defaults |= find_strategy(strategy).defaults.get(ALGOS[algo].rule, {})
     return defaults
 
 
+def _stated(given: Settings, name: str, otherwise: Any) -> Any:
+    return getattr(given, name) if name in given.model_fields_set else otherwise
+
+
+def _fleet(given: Settings, facts: EnvFacts, device: str, on_cluster: bool) -> dict[str, Any]:
+    if given.workers == 0:
+        return {"envs_per_worker": 16}  # no measured time may decide anything here, so that a seed repeats
+    envs = _stated(given, "envs_per_worker", _envs_per_worker(facts))
+    longest_pause = envs * (10 * (facts.step_seconds + facts.reset_seconds) + facts.build_seconds / 2)
+    enough = math.ceil(facts.step_seconds * LEARNER_STEPS_PER_SECOND[device])
+    return {
+        "workers": None if on_cluster else max(1, min(usable_cores() - 1, enough)),
+        "envs_per_worker": envs,
+        "hang_seconds": max(given.hang_seconds, round(longest_pause)),
+    }
+
+
 def _envs_per_worker(facts: EnvFacts) -> int:
     """Enough to spread the cost of a pass through the model. More would only make episodes end later."""
     worthwhile = 32 if facts.step_seconds < 400e-6 else 8 if facts.step_seconds < 4e-3 else 1
     return max(1, min(worthwhile, int(BUILD_SECONDS / (facts.build_seconds + facts.reset_seconds))))
-
-
-def _hang_seconds(facts: EnvFacts, envs: int) -> int:
-    return round(envs * (10 * (facts.step_seconds + facts.reset_seconds) + facts.build_seconds / 2))
 
 
 def _hidden_sizes(spaces: Spaces) -> tuple[int, ...]:

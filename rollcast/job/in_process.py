@@ -51,6 +51,7 @@ class _Loop:
     def train(self) -> None:
         """Keeps to the low end of `samples_per_insert`."""
         learner, share, evaluate_at = self.learner, self.plan.settings.eval_share, 0.0
+        spacing = (1 - share) / share  # steps of training for each step of evaluation
         if self.checkpointer:
             self.checkpointer.open()
         self.opened = True
@@ -58,11 +59,9 @@ class _Loop:
         while not self.must_stop():
             if learner.train(only_owed=True):
                 continue
-            if learner.updates and learner.env_steps >= (
-                evaluate_at or self._first_evaluation_steps() * (1 - share) / share
-            ):
+            if learner.updates and learner.env_steps >= (evaluate_at or spacing * self._first_evaluation_steps()):
                 spent = self.judge.score(learner.snapshot(), self.evaluator.play, self.must_stop)
-                gap = max(spent * (1 - share) / share, EVALUATION_SPACING * learner.env_steps)
+                gap = max(spacing * spent, EVALUATION_SPACING * learner.env_steps)
                 evaluate_at = learner.env_steps + gap
             else:
                 self._collect()

@@ -53,9 +53,8 @@ def launch(request: Request, watcher: Watcher, started: float | None = None) -> 
         if job := desk.job_id():
             desk.register(job, path)
         recorder = Recorder(folder, watcher, interrupts.request, started)
-        return _record(
-            _shipped(plan, code) if on_cluster else plan, on_cluster, recorder, interrupts
-        ), interrupts.signal
+        run = _record(_shipped(plan, code) if on_cluster else plan, on_cluster, recorder, interrupts)
+        return run, interrupts.signal
 
 
 def _record(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interrupts) -> Run:
@@ -110,7 +109,7 @@ def _code(values: dict[str, Any], run: Path | None, resume: bool) -> Path | None
     """The folder that is shipped to the cluster, and that the run keeps a copy of."""
     if run and resume and (run / CODE).is_dir():
         return (run / CODE).resolve()
-    if "working_dir" in desk.job_config().get("runtime_env", {}):
+    if desk.has_working_dir():
         return Path.cwd().resolve()
     return code_root(values)
 

@@ -12,13 +12,8 @@ from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
 from rollcast.errors import UsageError
-from rollcast.job.cluster.desk import job_config
+from rollcast.job.cluster.desk import has_working_dir
 from rollcast.job.cluster.shipping import copy_code
-
-
-def has_working_dir() -> bool:
-    """Whether this is a job whose code Ray has shipped already."""
-    return "working_dir" in job_config().get("runtime_env", {})
 
 
 @contextmanager

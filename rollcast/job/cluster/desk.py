@@ -22,6 +22,11 @@ def job_id() -> str | None:
     return job_config().get("metadata", {}).get("job_submission_id")
 
 
+def has_working_dir() -> bool:
+    """Whether this is a job whose code Ray has shipped already."""
+    return "working_dir" in job_config().get("runtime_env", {})
+
+
 def runs_root() -> Path:
     """Never a job's working folder, which Ray deletes."""
     return Path(os.environ.get(RUNS_VARIABLE, "~/rollcast-runs")).expanduser()

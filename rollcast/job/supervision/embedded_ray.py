@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -60,8 +61,14 @@ def _shut_down(others: set[psutil.Process]) -> None:
     for child in list(ours):
         with suppress(psutil.NoSuchProcess):
             ours.update(child.children(recursive=True) if child.name() == "raylet" else ())
-    ray.shutdown()
+    kill_all = node.Node.kill_all_processes
+    # Nothing in them is worth the second that a graceful end takes.
+    with mock.patch.object(node.Node, "kill_all_processes", lambda self, **_: kill_all(self, False, False, True)):
+        ray.shutdown()
+    deadline = time.monotonic() + 5
     for process in ours:
         with suppress(psutil.NoSuchProcess):
             if process.ppid() != os.getpid():
                 process.kill()
+                while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                    time.sleep(0.005)
