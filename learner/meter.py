@@ -41,6 +41,8 @@ class Meter:
         span = span or math.inf
         learner_wait = min(1.0, self.learner_waited / span)
         worker_wait = min(1.0, self.workers_waited / span / max(1, len(self.levels)))
+        if new_updates and not new_steps:  # workers report a wait only once it is over
+            worker_wait = 1 - learner_wait
         self.lag = _mean(self._lags) if self._lags else self.lag
         self._before, self._lags = now, []
         self.learner_waited = self.workers_waited = 0.0

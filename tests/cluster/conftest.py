@@ -26,12 +26,12 @@ def works(*args):
 
 
 def base_image():
-    """ROLLCAST_BASE_IMAGE, else the usual one; where none can be pulled, one made here."""
+    """ROLLCAST_BASE_IMAGE if it is set. Root on a Debian-like system makes its own, and so needs no registry."""
     if named := os.environ.get("ROLLCAST_BASE_IMAGE"):
         return named
+    if os.geteuid() or not shutil.which("apt-get"):
+        return "python:3.12-slim"
     if not works("docker", "image", "inspect", LOCAL_BASE):
-        if works("docker", "pull", "python:3.12-slim"):
-            return "python:3.12-slim"
         run(Path(__file__).with_name("base-image.sh"), LOCAL_BASE)
     return LOCAL_BASE
 
