@@ -60,7 +60,10 @@ def make_envs(
         if isinstance(source, EnvSpec) and atari.is_atari(source) and not settings.wrappers:
             return atari.make_atari(source, kwargs, count)
         if render:
-            kwargs = kwargs | {"render_mode": "rgb_array"}
+            mode = {"render_mode": "rgb_array"}
+            kwargs = kwargs | (
+                {} if not isinstance(source, EnvSpec) and _unknown_arguments(resolve(source), mode) else mode
+            )
         elif isinstance(source, EnvSpec) and _is_vectorised(source, kwargs) and not (single or settings.wrappers):
             return NativeBatch(gym.make_vec(source, count, vectorization_mode="vector_entry_point", **kwargs))
         first = _make_one(source, kwargs, settings.wrappers)

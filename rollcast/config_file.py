@@ -48,10 +48,14 @@ def _write_other(dumper: _Dumper, value: Any) -> yaml.Node:
     return dumper.represent_scalar("!unsaved", repr(value))
 
 
+def _read_tuple(loader: _Loader, node: Any) -> tuple[Any, ...]:
+    return tuple(loader.construct_sequence(node, deep=True))
+
+
 def _read_array(loader: _Loader, node: Any) -> Any:
     import numpy as np
 
-    dtype, values = loader.construct_sequence(node, deep=True)
+    dtype, values = _read_tuple(loader, node)
     return np.array(values, dtype)
 
 
@@ -65,7 +69,7 @@ for _side in (_Loader, _Dumper):
         "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
     )
 _Loader.add_constructor("tag:yaml.org,2002:int", _read_int)
-_Loader.add_constructor("!tuple", lambda loader, node: tuple(loader.construct_sequence(node, deep=True)))
+_Loader.add_constructor("!tuple", _read_tuple)
 _Loader.add_constructor("!path", lambda loader, node: Path(node.value))
 _Loader.add_constructor("!array", _read_array)
 _Loader.add_constructor("!unsaved", lambda loader, node: Unsaved(node.value))

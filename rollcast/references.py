@@ -60,9 +60,11 @@ def recall(reference: Reference) -> Reference:
     """The object, if other processes could not find it by this stored name: a lambda, or a class of the main script."""
     if not isinstance(reference, str):
         return reference
+    if reference in _named:
+        return _named[reference]
     path, name = split_file(reference)
     main = sys.modules["__main__"]
-    return _named.get(reference) or (getattr(main, name, reference) if path and _module_of(path) is main else reference)
+    return vars(main).get(name, reference) if path and _module_of(path) is main else reference
 
 
 def refuse_during_import() -> None:

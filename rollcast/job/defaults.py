@@ -19,7 +19,7 @@ STEP_BUDGET = 1_000_000
 BUILD_SECONDS = 30  # for all of a worker's envs
 LARGE_IMAGES = {"hidden_sizes": (512,), "learning_rate": 2.5e-4, "target_update_rate": 0.01}
 REPLAY_BYTES = 8 * 10**9
-THREADED_WORK = 15_000_000  # multiplications in one forward pass of a batch
+THREADED_WORK = 40_000_000  # multiplications in one forward pass of a batch
 LEARNER_STEPS_PER_SECOND = {"cpu": 20_000, "cuda": 200_000}  # roughly, with small networks
 
 

@@ -127,7 +127,7 @@ class _Loop:
 def _own_torch_state(plan: Plan) -> Iterator[None]:
     """Leaves the caller's random state and thread count as they were."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(learner_threads(plan))
+    torch.set_num_threads(min(threads, learner_threads(plan)))  # a sweep's trial may have been given only one
     try:
         with torch.random.fork_rng(devices=[0] if plan.settings.device == "cuda" else []), torch.enable_grad():
             yield

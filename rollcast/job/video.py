@@ -1,6 +1,6 @@
 """Films one greedy episode."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,9 @@ def film_episode(policy: Policy, settings: Settings, rng: np.random.Generator, o
             )
             steps = play_wave(policy, envs, 1, settings.eval_max_steps, rng)
             next(steps)
-            frame = envs.render()
+            frame = None
+            with suppress(NotImplementedError):
+                frame = envs.render()
             if not isinstance(frame, np.ndarray):
                 raise UsageError('The env gave no picture. Its render() must return one when render_mode="rgb_array".')
             with imageio.get_writer(out, **pace) as writer:

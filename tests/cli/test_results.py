@@ -82,3 +82,9 @@ def test_runs_that_differ_only_in_seed_share_a_band():
     }
     x, ys = curves([[{"x": 0, "y": 0}, {"x": 1, "y": 4}], [{"x": 0, "y": 2}, {"x": 2, "y": 6}]], "x", "y")
     assert (x[-1], ys[:, 0].tolist(), ys[:, -1].tolist()) == (2, [0, 2], [4, 6])
+
+
+def test_filming_an_env_that_cannot_draw_says_what_it_needs():
+    run = rollcast.train(envs.Noise, workers=0, steps=50, **SMALL)
+    with pytest.raises(rollcast.UsageError, match="gave no picture"):
+        invoke("evaluate", run.path, "--video", "film.mp4")
