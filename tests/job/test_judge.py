@@ -38,7 +38,7 @@ def test_a_narrow_pass_needs_more_episodes(judge):
     assert judge.best.episodes == 4 + 20
 
 
-def test_the_confirmed_policy_is_the_one_saved():
+def test_the_confirmed_policy_is_the_one_saved(judge):
     score(judge, 1, [900] * 4, [99] * 4)
     score(judge, 2, [101] * 4, [101] * 4)
     assert (judge.solved, judge.best.mean, saved()) == (True, 101, 2)
