@@ -98,7 +98,7 @@ def scale(
     if workers != "auto" and not (workers.isdecimal() and int(workers)):
         raise UsageError(f"The number of workers must be 1 or more, or auto, not {workers!r}.")
     _cluster(address).scale(job, None if workers == "auto" else int(workers))
-    print(f"{job} now asks for {'as many workers as fit' if workers == 'auto' else f'{workers} workers'}.")
+    print(f"{job}: workers set to {workers}")
 
 
 def stop(job: Job, address: Address = None) -> None:

@@ -38,8 +38,8 @@ class Cluster:
         self.address = (address or os.environ.get("RAY_API_SERVER_ADDRESS") or DEFAULT_ADDRESS).rstrip("/")
         if "://" not in self.address:
             self.address = f"http://{self.address}"
-        for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
-            logging.getLogger(name).setLevel(logging.ERROR)
+        for name in ("dashboard.modules.dashboard_sdk", "dashboard.modules.job.sdk", "_private.runtime_env.packaging"):
+            logging.getLogger(f"ray.{name}").setLevel(logging.ERROR)
         os.environ["RAY_API_SERVER_ADDRESS"] = self.address  # Ray's client prefers its variables to its argument
         if (host := urlsplit(self.address).hostname) in ("127.0.0.1", "localhost", "::1"):
             # Or `http_proxy` would be sent the token.

@@ -39,19 +39,19 @@ def new_run(job: str) -> Path:
 
 
 def register(job: str, run: Path) -> None:
-    link = _link(job)
-    link.parent.mkdir(parents=True, exist_ok=True)
-    link.unlink(missing_ok=True)
-    link.symlink_to(run)
+    """A file, not a link: TensorBoard would follow a link, and show the run twice."""
+    entry = _entry(job)
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(entry, bytes(run))
 
 
 def locate(name: str | Path) -> Path:
     """The run folder of a job, or one named by its path under the root."""
-    link = _link(str(name))
-    return link.resolve() if link.is_symlink() else runs_root() / name
+    entry = _entry(str(name))
+    return Path(os.fsdecode(entry.read_bytes())) if entry.is_file() else runs_root() / name
 
 
-def _link(job: str) -> Path:
+def _entry(job: str) -> Path:
     return runs_root() / ".jobs" / job.replace("/", "_")
 
 
