@@ -11,6 +11,8 @@ from rollcast.errors import UsageError
 FORMAT_VERSION = 1  # of everything that a run stores
 CONFIG = "config.yaml"
 CODE = "code"
+METRICS = "metrics.jsonl"
+SUMMARY = "summary.json"
 
 
 def check_unused(out: Path) -> None:

@@ -14,7 +14,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-METRICS = "metrics.jsonl"
+from rollcast.files import METRICS
 
 
 def read_metrics(run: Path) -> Iterator[tuple[dict[str, Any], int]]:

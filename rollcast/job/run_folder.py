@@ -11,15 +11,13 @@ from typing import Any
 
 from rollcast.config_file import format_config
 from rollcast.errors import UsageError
-from rollcast.files import CODE, CONFIG, FORMAT_VERSION, lock, write_atomically
+from rollcast.files import CODE, CONFIG, FORMAT_VERSION, METRICS, SUMMARY, lock, write_atomically
 from rollcast.job.cluster.shipping import copy_code, relocate
 from rollcast.job.metrics_log import MetricsLog
 from rollcast.job.policy_file import describe_model, policy_path, save_policy
 from rollcast.plan import Plan
 from rollcast.policies.state import State
 from rollcast.references import describe
-
-SUMMARY = "summary.json"
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ def create_run(plan: Plan, out: Path | None, code: Path | None) -> Path:
         path.mkdir(parents=True, exist_ok=True)
         with (path / CONFIG).open("x", encoding="utf-8") as file:  # of two runs, only one can make it
             file.write(f"# rollcast format {FORMAT_VERSION}\n{config}")
-        (path / "metrics.jsonl").touch()
+        (path / METRICS).touch()
         if code:
             copy_code(code, path / CODE)
     except OSError as error:

@@ -10,13 +10,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from rollcast.files import CONFIG, SUMMARY
 from rollcast.job.cluster.desk import Desk, locate
 
 MARK = "rollcast-answer "
 
 
 def status(run: Path) -> dict[str, Any]:
-    summary = run / "summary.json"
+    summary = run / SUMMARY
     return {"summary": json.loads(summary.read_text())} if summary.exists() else Desk(run).status()
 
 
@@ -42,7 +43,7 @@ def offer(run: Path, checkpoints: str) -> dict[str, Any]:
 def main(name: str, job: str, *arguments: str) -> None:
     run = locate(job)
     errand: Any = {"status": status, "scale": scale, "offer": offer}[name]
-    answer = {"run": str(run), **errand(run, *arguments)} if (run / "config.yaml").is_file() else {}
+    answer = {"run": str(run), **errand(run, *arguments)} if (run / CONFIG).is_file() else {}
     print(MARK + json.dumps(answer))
 
 

@@ -10,12 +10,13 @@ from typing import Any
 import pathspec
 
 from rollcast.errors import UsageError
+from rollcast.files import METRICS
 from rollcast.references import Reference, missing_file, split_file
 from rollcast.settings import map_references
 
 MAX_BYTES = 100 * 2**20  # Ray's limit for an upload
 IGNORE_FILE = ".rayignore"
-_NOT_CODE = ("pyvenv.cfg", "conda-meta", "metrics.jsonl")  # mark a virtual environment or a run
+_NOT_CODE = ("pyvenv.cfg", "conda-meta", METRICS)  # mark a virtual environment or a run
 
 
 def code_root(values: Mapping[str, Any]) -> Path | None:
