@@ -6,8 +6,6 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-import gymnasium as gym
-import numpy as np
 import psutil
 import torch
 
@@ -17,17 +15,7 @@ from rollcast.learner.checkpoints.checkpointer import Checkpointer
 from rollcast.learner.learner import Learner
 from rollcast.trajectory import Orders
 
-
-class Frames(gym.Env):
-    observation_space = gym.spaces.Box(0, 255, (84, 84), np.uint8)
-    action_space = gym.spaces.Discrete(4)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return self.step(0)[0], {}
-
-    def step(self, action):
-        return self.np_random.integers(256, size=(84, 84), dtype=np.uint8), 1.0, False, False, {}
+from envs import Frames
 
 
 def main() -> None:

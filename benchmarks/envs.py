@@ -33,6 +33,22 @@ class Numbered(gym.Env):
         return np.array([self.who, self.episode, self.t], np.float64)
 
 
+class Frames(gym.Env):
+    """Pictures of noise, in an episode that never ends."""
+
+    action_space = gym.spaces.Discrete(4)
+
+    def __init__(self, shape=(84, 84)):
+        self.observation_space = gym.spaces.Box(0, 255, tuple(shape), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return self.np_random.integers(256, size=self.observation_space.shape, dtype=np.uint8), 1.0, False, False, {}
+
+
 class Waits(gym.Wrapper):
     """A simulator whose time goes on waiting."""
 

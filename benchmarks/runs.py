@@ -1,11 +1,10 @@
 """Starts rollcast as a user does, and reads what it leaves."""
 
 import json
-import os
-import platform
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,8 +18,11 @@ ROLLCAST = [sys.executable, "-m", "rollcast"]
 TASKS = {"CartPole-v1": 475, "Acrobot-v1": -100, "LunarLander-v3": 200, "Pendulum-v1": -200}
 
 
-def hardware() -> str:
-    return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+@contextmanager
+def scratch_run() -> Iterator[Path]:
+    """A place for a run folder, which is removed afterwards."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Path(scratch, "run")
 
 
 def rollcast(*args: object) -> str:
@@ -37,6 +39,20 @@ def summary(run: Path) -> dict[str, Any]:
 def rows(run: Path) -> list[dict[str, Any]]:
     path = run / "metrics.jsonl"
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def to_target(run: Path, env: str, target: float, limit: float, seed: int, *flags: object) -> dict[str, Any]:
+    """Trains until the target is confirmed, or for `limit` seconds."""
+    began = time.monotonic()
+    rollcast("train", env, "--seed", seed, "--out", run, f"--stop-return={target}", f"--max-seconds={limit}", *flags)
+    seconds, ending = time.monotonic() - began, summary(run)
+    counts = {name: ending[name] for name in ("train_seconds", "env_steps", "updates")}
+    return {
+        "solved": ending["status"] == "solved",
+        "command_seconds": seconds,
+        "score": ending["eval_return"],
+        **counts,
+    }
 
 
 def fresh_score(run: Path, episodes: int = 100) -> float:

@@ -4,7 +4,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from runs import HERE, hardware, running
+from machine import hardware
+from runs import HERE, running
 
 SECONDS = 10
 

@@ -9,7 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from runs import TASKS, fresh_score, hardware, rollcast, summary
+from machine import hardware
+from runs import TASKS, fresh_score, rollcast, summary
 
 
 def main() -> None:

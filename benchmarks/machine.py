@@ -1,0 +1,43 @@
+"""The hardware and the packages that a figure was measured with."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+PACKAGES = ("rollcast", "stable-baselines3", "sbx-rl", "torchrl", "ray", "torch", "jax", "numpy", "gymnasium", "ale-py")
+
+
+def cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
+def hardware() -> str:
+    model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    gpus = _output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines()
+    processor = f"{len(cores())} cores of {model[1] if model else platform.machine()}"
+    return ", ".join([processor, *gpus[:1], f"Python {platform.python_version()}"])
+
+
+def versions() -> dict[str, str]:
+    found = {}
+    for name in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def commit() -> str:
+    return _output("git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty")
+
+
+def _output(*command: str) -> str:
+    """Empty if the program is missing or fails."""
+    if not shutil.which(command[0]):
+        return ""
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return "" if done.returncode else done.stdout.strip()

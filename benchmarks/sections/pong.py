@@ -1,0 +1,32 @@
+"""Time to a score of 18 on Pong, through the command line."""
+
+from argparse import Namespace
+
+from runs import rows, scratch_run, to_target
+from suite import Section
+from tables import figure, table
+
+TARGET = 18
+CURVE = ("train_seconds", "env_steps", "updates", "episode_return", "eval_return", "learner_wait", "worker_wait")
+CURVE_EVERY = 5  # rows of metrics
+
+
+def measure(options: Namespace) -> dict:
+    with scratch_run() as run:
+        result = to_target(run, "ALE/Pong-v5", TARGET, options.limit, 0, "--device", options.device, *options.flags)
+        return result | {"curve": [{name: row.get(name) for name in CURVE} for row in rows(run)[::CURVE_EVERY]]}
+
+
+def show(result: dict) -> str:
+    columns = {
+        "Training, s": "train_seconds",
+        "Whole command, s": "command_seconds",
+        "Env steps": "env_steps",
+        "Updates": "updates",
+        "Best score": "score",
+    }
+    row = [f"ALE/Pong-v5 ({TARGET})", "yes" if result["solved"] else "no"]
+    return table(["Task (target)", "Reached", *columns], [row + [figure(result[name]) for name in columns.values()]])
+
+
+PONG = Section("gpu-pong", measure, show)

@@ -1,0 +1,107 @@
+"""The command line that the benchmarks share: it runs sections, stores their results, and rewrites their tables."""
+
+import argparse
+import json
+import re
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import machine
+from peer_runs import Peers
+from runs import HERE
+
+RESULTS = HERE / "results"
+PAGE = HERE.parent / "docs" / "performance.md"
+PLUMBING = ("only", "results", "page", "report", "here")  # the options that leave the measurement as it is
+EPILOG = """Other arguments go to `rollcast train`. A run with such arguments, or with any option that changes what is
+measured, is only printed, unless --results or --page says where it goes."""
+
+
+class Section(NamedTuple):
+    name: str  # of its file of results, and of its markers on the page
+    measure: Callable[[argparse.Namespace], Any]  # gets the options, with `peers` and `flags`; returns plain data
+    table: Callable[[Any], str]
+
+
+def make_parser(description: str, sections: Sequence[Section]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, epilog=EPILOG, allow_abbrev=False)
+    names = [section.name for section in sections]
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="SECTION", help=", ".join(names))
+    parser.add_argument("--results", type=Path, help="the folder of JSON files; by default benchmarks/results")
+    parser.add_argument("--page", type=Path, help="by default docs/performance.md, if the results are the default ones")
+    parser.add_argument("--report", action="store_true", help="measure nothing, and redraw from the stored results")
+    parser.add_argument("--here", action="store_true", help="run the peers in this Python, and install nothing")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the time over which each rate is taken")
+    return parser
+
+
+def run_suite(
+    parser: argparse.ArgumentParser,
+    sections: Sequence[Section],
+    draw: Callable[[dict[str, Any], Path], None] | None = None,
+) -> None:
+    """A section that fails does not stop the others. `draw` gets the stored results by name, and a picture's path."""
+    options, failed = _parse(parser), []
+    for section in (each for each in sections if each.name in options.only):
+        try:
+            results = _load(section, options.results) if options.report else _measure(section, options)
+            if results is not None:
+                _show(section, results, options.page)
+        except Exception:
+            traceback.print_exc()
+            failed.append(section.name)
+    if draw and options.page and options.results:
+        stored = {each.name: results for each in sections if (results := _load(each, options.results))}
+        draw(stored, options.page.with_suffix(".png"))
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+
+
+def noted(label: str, result: Any) -> Any:
+    """Shows a result as soon as it is known, and returns it."""
+    print(f"  {label}: {json.dumps(result)}", file=sys.stderr, flush=True)
+    return result
+
+
+def _parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    options, flags = parser.parse_known_args()
+    changed = [name for name, value in vars(options).items() if value != parser.get_default(name)]
+    if options.results is None and not flags and set(changed) <= set(PLUMBING):
+        options.results, options.page = RESULTS, options.page or PAGE
+    if options.report and options.results is None:
+        parser.error("--report takes only --only, --results and --page")
+    options.flags = flags
+    return options
+
+
+def _measure(section: Section, options: argparse.Namespace) -> Any:
+    print(f"{section.name}, on {machine.hardware()}", file=sys.stderr, flush=True)
+    options.peers = Peers(options.here)
+    record = {"hardware": machine.hardware(), "commit": machine.commit(), "flags": options.flags}
+    results = section.measure(options)
+    record |= {"versions": {"rollcast": machine.versions(), **options.peers.versions}, "results": results}
+    if options.results:
+        options.results.mkdir(parents=True, exist_ok=True)
+        (options.results / f"{section.name}.json").write_text(json.dumps(record, indent=1, allow_nan=False) + "\n")
+    return results
+
+
+def _load(section: Section, folder: Path) -> Any:
+    path = folder / f"{section.name}.json"
+    return json.loads(path.read_text())["results"] if path.exists() else None
+
+
+def _show(section: Section, results: Any, page: Path | None) -> None:
+    table = section.table(results)
+    print(f"\n{table}\n", flush=True)
+    if page:
+        opening, closing = f"<!-- {section.name} -->", f"<!-- /{section.name} -->"
+        between = re.compile(f"{opening}.*?{closing}", re.DOTALL)
+        text, found = between.subn(lambda _: f"{opening}\n\n{table}\n\n{closing}", page.read_text())
+        if found:
+            page.write_text(text)
+        else:
+            print(f"{page} has no {opening} and {closing}, so this table is not in it.", file=sys.stderr)

@@ -1,0 +1,26 @@
+"""Rates in the steady state. Rollcast and the peers are timed by the same code."""
+
+import time
+from collections.abc import Callable
+
+WARMUP_CALLS = 6  # enough for lazy set-up, compilation and the capture of a CUDA graph
+WARMUP_SHARE = 0.2  # of the time that is measured
+
+
+def rate(work: Callable[[], int], seconds: float, device: str = "cpu") -> float:
+    """Units a second, where each call of `work` returns how many it did."""
+    for _ in range(WARMUP_CALLS):
+        work()
+    _spell(work, WARMUP_SHARE * seconds, device)
+    return _spell(work, seconds, device)
+
+
+def _spell(work: Callable[[], int], seconds: float, device: str) -> float:
+    began, done = time.perf_counter(), work()
+    while time.perf_counter() - began < seconds:
+        done += work()
+    if device == "cuda":
+        import torch
+
+        torch.cuda.synchronize()
+    return done / (time.perf_counter() - began)

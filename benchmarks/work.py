@@ -1,0 +1,41 @@
+"""Equal work: the plainest form of an algorithm, which every library can be set to do."""
+
+from typing import Any, NamedTuple
+
+GAMMA = 0.99
+LEARNING_RATE = 3e-4
+TARGET_RATE = 0.005
+FRAMES = "Frames"  # in place of an env's id: four stacked frames of noise, through the Nature network
+
+
+class Work(NamedTuple):
+    algo: str
+    env: str
+    hidden: list[int]
+    batch: int
+    steps_per_update: int = 1
+    capacity: int = 100_000
+    warmup: int = 1000
+
+    @property
+    def label(self) -> str:
+        network = "Atari CNN" if self.env == FRAMES else "x".join(map(str, self.hidden))
+        return f"{self.algo.upper()}, {network}, batch {self.batch}"
+
+    def settings(self) -> dict[str, Any]:
+        """Rollcast's, without the parts that its defaults add."""
+        own = {"dueling": False, "double_q": False} if self.algo == "dqn" else {"critics": 1, "huber_delta": None}
+        return own | {
+            "algo": self.algo,
+            "hidden_sizes": self.hidden,
+            "layer_norm": False,
+            "n_step": 1,
+            "gamma": GAMMA,
+            "learning_rate": LEARNING_RATE,
+            "target_update_rate": TARGET_RATE,
+            "batch_size": self.batch,
+            "priority_alpha": 0,
+            "capacity_steps": self.capacity,
+            "warmup_steps": self.warmup,
+            "samples_per_insert": self.batch / self.steps_per_update,
+        }
