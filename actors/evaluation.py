@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from rollcast import seeds
 from rollcast.actors.envs import make_envs
@@ -28,7 +27,6 @@ class Wave(NamedTuple):
 ABANDONED = Wave([], 0, 0)
 
 
-@torch.no_grad()
 def play_wave(
     policy: Policy,
     envs: EnvBatch,
@@ -41,10 +39,10 @@ def play_wave(
     returns, steps = np.zeros(envs.count), 0
     policy.reset()
     frames = FrameStack(policy.obs_spec.frames)
+    greedy = policy.for_batches_like(frames.peek(obs), lambda distribution: distribution.mode())
     for _ in range(max_steps):
         yield None
-        action = policy.distribution(torch.from_numpy(frames.push(obs))).mode().numpy()
-        step = envs.step(policy.action_spec.to_env_np(action), playing)
+        step = envs.step(policy.action_spec.to_env_np(greedy(frames.push(obs)).numpy()), playing)
         np.add(returns, step.reward, out=returns, where=playing)
         steps += int(np.count_nonzero(playing))
         obs, playing = step.obs, playing & ~(step.terminated | step.truncated)

@@ -15,6 +15,7 @@ from rollcast.exploration.registry import build_agent
 from rollcast.exploration.strategy import Choice
 from rollcast.plan import Plan
 from rollcast.policies.frames import FrameStack
+from rollcast.policies.tape import can_tape
 from rollcast.trajectory import Orders, Trajectory
 
 
@@ -62,6 +63,9 @@ class Rollout:
         self.episodes = Episodes(self.envs.count, settings.gamma)
         self.obs = self.envs.reset(seeds.generator(settings.seed, "envs", serial, plan.epoch))
         self.fresh = np.ones(self.envs.count, bool)
+        # A strategy that prepares each pass changes it, and a user's may keep the tensors that it is handed.
+        tape = can_tape(self.strategy) and not self.strategy.defines("before_compute_actions")
+        self._distribution = self.policy.for_batches_like(self.frames.peek(self.obs), lambda whole: whole, tape)
 
     @torch.no_grad()
     def collect(self, orders: Orders, cut_short: Callable[[], bool] = lambda: False) -> Trajectory:
@@ -117,8 +121,7 @@ class Rollout:
         if timestep < self.random_steps:
             return self._legal(self.action_spec.uniform(self.warmup_rng, self.envs.count, mask), mask)
         self.strategy.before_compute_actions(timestep)
-        distribution = self.policy.distribution(torch.from_numpy(seen))
-        return self._legal(self.strategy.get_exploration_action(distribution, timestep), mask)
+        return self._legal(self.strategy.get_exploration_action(self._distribution(seen), timestep), mask)
 
     def _legal(self, choice: Choice, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Copies of what the strategy chose, with the action as the env will get it."""

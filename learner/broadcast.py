@@ -12,6 +12,7 @@ CREDITS = 2  # for each stream, so that it collects one trajectory while another
 FLEET_MESSAGES_PER_SECOND = 100  # beyond this, handling messages eats into the update rate
 MIN_TRAJECTORY_SECONDS = 0.1
 PUBLISH_SHARE = 0.05  # of the training thread's time
+PUBLISH_BYTES_PER_SECOND = 100e6  # to the whole fleet
 
 
 class Broadcaster:
@@ -77,10 +78,11 @@ class Broadcaster:
 
     def _publish(self) -> None:
         """Pickles the weights once a version, and only as often as their size can afford."""
-        started = time.monotonic()
+        started, worked = time.monotonic(), time.thread_time()
         if self._version != self.learner.updates and started >= self._stale_at:
             self._version, self._pickle = self.learner.updates, encode_weights(self.learner.snapshot().weights)
-            self._stale_at = started + (time.monotonic() - started) / PUBLISH_SHARE
+            sending = len(self._pickle) * len(self.versions) / PUBLISH_BYTES_PER_SECOND
+            self._stale_at = started + max(sending, (time.thread_time() - worked) / PUBLISH_SHARE)
 
     def _trajectory_steps(self) -> int:
         now, (then, steps_then) = time.monotonic(), self._mark

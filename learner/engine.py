@@ -1,6 +1,7 @@
 """The update, from sampling to the new priorities. Its shapes are fixed, and it reads nothing back to the host."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,31 +14,43 @@ from rollcast.learner.algorithms.rule import Outcome, Rule
 from rollcast.learner.algorithms.sac import SAC
 from rollcast.learner.algorithms.vtrace import VTrace
 from rollcast.learner.graph import Graphed
+from rollcast.learner.optimizer import Target
+from rollcast.learner.precision import mixed_precision
 from rollcast.learner.replay import Replay
+from rollcast.policies.tape import Tape, can_tape
 from rollcast.settings import Settings
 from rollcast.windows import Windows
 
 RULES: dict[str, Callable[[Any, Settings], Rule]] = {"dqn": DQN, "ddpg": DDPG, "sac": SAC, "vtrace": VTrace}
 
-Step = Callable[[], Outcome]
+Metrics = dict[str, torch.Tensor]
+Step = Callable[[], Any]
 Record = TypeVar("Record", bound=tuple)
 
 
 class Engine:
-    """Runs updates in rounds, which share one draw from replay and, on CUDA, one launch."""
+    """Runs updates in rounds, which share one draw from replay, one pass through the target networks, and one launch."""
 
     def __init__(self, settings: Settings, agent: Agent, replay: Replay, device: torch.device) -> None:
         self.policy, self.replay, self.device = agent.policy, replay, device
         self.rule = RULES[settings.rule](agent.policy.model, settings)
+        self.targets = [part for part in self.rule.parts.values() if isinstance(part, Target)]
         strategies = agent.strategies
         self.bonuses = [strategy for strategy in strategies if strategy.defines("exploration_bonus")]
         self.trained = [(each, optimizer) for each in strategies if (optimizer := each.get_exploration_optimizer())]
         self.every_obs = self.rule.every_obs or bool(self.bonuses or self.trained)
-        self.capture: Callable[[Step], Step] = Graphed if device.type == "cuda" and settings.cuda_graph else _eager
+        ours = can_tape(agent.policy, *self.bonuses, *(strategy for strategy, _ in self.trained))
+        mixed = partial(mixed_precision, agent.policy, settings.atoms, device)
+        self.precision: Callable[[], Any] = mixed if settings.mixed_precision and ours else nullcontext
+        self.capture: Callable[[Step], Step] = _eager
+        if device.type == "cuda" and settings.cuda_graph:
+            self.capture = Graphed
+        elif device.type == "cpu" and ours:
+            self.capture = Tape
         self.staged = replay.device != device
         self._rounds: dict[int, Step] = {}
 
-    def run(self, updates: int) -> Outcome:
+    def run(self, updates: int) -> Metrics:
         """One round. The metrics are its last update's."""
         if updates not in self._rounds:
             build = self._staged_round if self.staged else self._whole_round
@@ -61,29 +74,41 @@ class Engine:
 
         return partial(self._round, updates, stage)
 
-    def _round(self, updates: int, learn: Callable[[Windows], Outcome]) -> Outcome:
+    def _round(self, updates: int, learn: Callable[[Windows], Outcome]) -> Metrics:
         rows, windows = self.replay.sample(updates * self.rule.windows_per_update, self.every_obs)
         outcome = learn(windows)
-        self.replay.priorities.update(rows, outcome.errors.to(rows.device))
-        return outcome
+        self.replay.priorities.update(rows, outcome.errors)
+        return outcome.metrics
 
     def _learn(self, raw: Windows, updates: int) -> Outcome:
-        with torch.no_grad():
-            windows = raw._replace(obs=self.policy.normalizer(raw.obs), reward=raw.reward / self.policy.reward_scale)
-            for strategy in self.bonuses:
-                if (bonus := strategy.exploration_bonus(windows)) is not None:
-                    windows = windows._replace(reward=windows.reward + bonus * windows.taken)
-            batches = _split(self.rule.prepare(windows), updates)
-        outcomes = [self.rule.update(batch, index) for index, batch in enumerate(batches)]
-        metrics = outcomes[-1].metrics
+        with self.precision():
+            with torch.no_grad():
+                windows = self._scale(raw)
+                examples = _split(self.rule.prepare(windows), updates)
+            outcomes = [self.rule.update(each, index) for index, each in enumerate(examples)]
+            metrics = outcomes[-1].metrics | self._train_strategies(_split(windows, updates))
+        for target in self.targets:
+            target.follow()
+        return Outcome(torch.cat([outcome.errors for outcome in outcomes]), metrics)
+
+    def _scale(self, raw: Windows) -> Windows:
+        """Into the model's units, with the curiosity bonuses added."""
+        windows = raw._replace(obs=self.policy.normalizer(raw.obs), reward=raw.reward / self.policy.reward_scale)
+        for strategy in self.bonuses:
+            if (bonus := strategy.exploration_bonus(windows)) is not None:
+                windows = windows._replace(reward=windows.reward + bonus * windows.taken)
+        return windows
+
+    def _train_strategies(self, batches: list[Windows]) -> Metrics:
+        losses = {}
         for strategy, optimizer in self.trained:
-            for part in _split(windows, updates):
-                loss = strategy.exploration_loss(part)
+            for windows in batches:
+                loss = strategy.exploration_loss(windows)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
-            metrics[f"{type(strategy).__name__.lower()}_loss"] = loss.detach()
-        return Outcome(torch.cat([outcome.errors for outcome in outcomes]), metrics)
+            losses[f"{type(strategy).__name__.lower()}_loss"] = loss.detach()
+        return losses
 
 
 def _eager(step: Step) -> Step:

@@ -23,6 +23,7 @@ class Graphed(Generic[Result]):
         self.calls = 0
         self.stream = torch.cuda.Stream()
         self.graph = torch.cuda.CUDAGraph()
+        self.finished = torch.cuda.Event(blocking=True)
         self.result: Result
 
     def __call__(self) -> Result:
@@ -31,12 +32,14 @@ class Graphed(Generic[Result]):
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
                 self.result = self.function()
+            torch.cuda.current_stream().wait_stream(self.stream)
         else:
             if self.calls == EAGER_CALLS + 1:
                 self._capture()
             self.graph.replay()
-        # Pacing counts updates as done, so the host may not run ahead of the GPU.
-        torch.cuda.synchronize()
+        # Pacing counts updates as done, so the host stays within one call of the GPU. It stores new steps meanwhile.
+        self.finished.synchronize()
+        self.finished.record()
         return self.result
 
     def _capture(self) -> None:

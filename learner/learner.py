@@ -104,7 +104,7 @@ class Learner:
         if not cycles or not self.replay.ready:
             return False
         updates = self.long_round if cycles * self.short_round >= self.long_round else self.short_round
-        self._metrics = self.engine.run(updates).metrics
+        self._metrics = self.engine.run(updates)
         self.pacer.trained(updates // self.short_round)
         self.updates += updates
         return True

@@ -1,6 +1,7 @@
 """Adam and target networks over flat buffers: one kernel for a step, however many layers there are."""
 
 import copy
+import math
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 MAX_GRADIENT_NORM = 10.0
+CUDA_PIECES = 32  # the kernel gives a tensor one block of threads for every 65,536 numbers, and takes 36 tensors
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -33,6 +35,8 @@ class Adam:
         self.momentum = torch.zeros_like(self.weights)
         self.variance = torch.zeros_like(self.weights)
         self.steps = torch.zeros((), device=self.weights.device)
+        self._piece = 4 * math.ceil(len(self.weights) / 4 / (CUDA_PIECES if self.weights.is_cuda else 1))
+        self.calls = 0  # from Python; a recorded step adds to `steps` alone
 
     def state(self) -> dict[str, Tensor]:
         return {"weights": self.weights, "momentum": self.momentum, "variance": self.variance, "steps": self.steps}
@@ -42,13 +46,12 @@ class Adam:
         gradient = torch.cat([part.reshape(-1) for part in gradients])
         excess = (gradient.norm() / MAX_GRADIENT_NORM).clamp(min=1)
         self.steps += 1
+        self.calls += 1
+        pieces = [list(flat.split(self._piece)) for flat in (self.weights, gradient, self.momentum, self.variance)]
         torch._fused_adam_(
-            [self.weights],
-            [gradient],
-            [self.momentum],
-            [self.variance],
+            *pieces,
             [],
-            [self.steps],
+            [self.steps] * len(pieces[0]),
             lr=self.learning_rate,
             beta1=0.9,
             beta2=0.999,
@@ -67,7 +70,8 @@ class Target(Generic[Module]):
         self.module = copy.deepcopy(module).eval()
         self.weights = _flatten(_trainable(self.module.parameters()))
         self.module.requires_grad_(False)
-        self.leader, self.rate = optimizer.weights, rate
+        self.optimizer, self.rate = optimizer, rate
+        self._followed = optimizer.calls
         stored = module.state_dict().keys()  # such as a user's batch norm statistics
         self.buffers = [(self.module.get_buffer(name), own) for name, own in module.named_buffers() if name in stored]
 
@@ -75,6 +79,8 @@ class Target(Generic[Module]):
         return self.module.state_dict()
 
     def follow(self) -> None:
-        self.weights.lerp_(self.leader, self.rate)
+        """Moves by `rate` for each of the optimiser's steps since the last call."""
+        steps, self._followed = self.optimizer.calls - self._followed, self.optimizer.calls
+        self.weights.lerp_(self.optimizer.weights, 1 - (1 - self.rate) ** steps)
         for buffer, own in self.buffers:
             buffer.copy_(own)

@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from rollcast.learner.upload import upload
 
 FLOOR = 1e-6  # added to every error, so that no row is starved for good
 
@@ -22,10 +25,11 @@ class Priorities:
         self.sums = torch.zeros(len(self.blocks), dtype=torch.float64, device=device)
         self.highest = torch.ones((), device=device)
 
-    def enter(self, rows: Tensor, live: Tensor) -> None:
+    def enter(self, rows: np.ndarray, live: np.ndarray) -> None:
         """Gives the highest priority so far to the rows that are `live`, and 0 to the others."""
-        self.values.index_copy_(0, rows, live * self.highest)
-        self._refresh((rows // self.block_length).unique_consecutive())
+        device = self.values.device
+        self.values.index_copy_(0, upload(rows, device), upload(live, device) * self.highest)
+        self._refresh(upload(np.unique(rows // self.block_length), device))
 
     def load(self, values: Tensor) -> None:
         """Sets the priorities of the first rows."""
@@ -49,7 +53,7 @@ class Priorities:
     def update(self, rows: Tensor, errors: Tensor) -> None:
         if not self.alpha:
             return
-        priority = (errors + FLOOR).pow(self.alpha) * (self.values.index_select(0, rows) > 0)
+        priority = (errors.to(rows.device) + FLOOR).pow(self.alpha) * (self.values.index_select(0, rows) > 0)
         self.values.scatter_reduce_(0, rows, priority, "amax", include_self=False)  # a row may be drawn twice
         self.highest.copy_(self.highest.maximum(priority.max()))
         self._refresh(rows // self.block_length)

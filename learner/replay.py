@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rollcast.errors import BadData
 from rollcast.learner.priorities import Priorities
+from rollcast.learner.upload import upload
 from rollcast.policies.spaces import Spaces
 from rollcast.settings import Settings
 from rollcast.trajectory import Trajectory
@@ -74,7 +75,7 @@ class Replay:
 
         live = np.concatenate([np.ones(len(joined), bool), (leads_to != serial)[valid], np.zeros(finals, bool)])
         rows = np.concatenate([joined, np.arange(first, self.written)]) % self.capacity
-        self.priorities.enter(self._tensor(rows), self._tensor(live))
+        self.priorities.enter(rows, live)
         self.ready = self.ready or bool(live.any())
 
     def close(self, stream: Hashable) -> None:
@@ -133,7 +134,7 @@ class Replay:
         start = first % self.capacity
         room = self.capacity - start
         for name, values in columns.items():
-            column, source = getattr(self, name), torch.from_numpy(np.require(values, requirements="W"))
+            column, source = getattr(self, name), self._tensor(np.require(values, requirements="W"))
             column[start : start + len(values)] = source[:room]
             if len(values) > room:
                 column[: len(values) - room] = source[room:]
@@ -182,7 +183,7 @@ class Replay:
         return torch.zeros(self.capacity, *shape, dtype=getattr(torch, dtype), device=self.device)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return upload(array, self.device)
 
 
 def _gather(column: Tensor, rows: Tensor) -> Tensor:

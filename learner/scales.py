@@ -1,8 +1,8 @@
 """Keeps the policy's observation and reward scales in line with the data from all workers."""
 
 import numpy as np
-import torch
 
+from rollcast.learner.upload import upload
 from rollcast.policies.models import PEAK_RETURN
 from rollcast.policies.policy import Policy
 from rollcast.trajectory import Trajectory
@@ -52,5 +52,6 @@ class Scales:
         moments[1] += np.einsum("i...,i...->...", deviation, deviation) - count * shift**2
         moments[0] += shift
         std = np.sqrt(np.maximum(moments[1], 0) / count)
-        self.parts[index].mean.copy_(torch.as_tensor(moments[0]))
-        self.parts[index].inverse_std.copy_(torch.as_tensor(1 / np.where(std > 1e-20, std, 1)))
+        part = self.parts[index]
+        for buffer, value in ((part.mean, moments[0]), (part.inverse_std, 1 / np.where(std > 1e-20, std, 1))):
+            buffer.copy_(upload(np.asarray(value), buffer.device))

@@ -105,6 +105,7 @@ class Settings(BaseModel):
         "auto", "The learner's device; `auto` takes a GPU if there is one."
     )
     cuda_graph: bool = _setting(True, "On CUDA, replay the update as one graph.")
+    mixed_precision: bool = _setting(True, "The learner multiplies large matrices in bfloat16, where hardware can.")
 
     # Model
     encoder: Reference | None = _setting(None, "Your own torch module, `file.py:Class`, ahead of the dense layers.")

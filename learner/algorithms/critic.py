@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from rollcast.learner.algorithms.rule import Outcome
-from rollcast.learner.algorithms.td import Batch, lowest, td_loss
+from rollcast.learner.algorithms.td import Batch, Examples, bootstrap, lowest, td_loss
 from rollcast.learner.optimizer import Adam, Target
 from rollcast.policies.models import Critics
 from rollcast.settings import Settings
@@ -18,11 +18,12 @@ class CriticTrainer:
         self.target = Target(critics, self.optimizer, settings.target_update_rate)
         self.parts: dict[str, Adam | Target[Any]] = {"critic_optimizer": self.optimizer, "critic_target": self.target}
 
-    def update(self, batch: Batch, next_action: Tensor) -> Outcome:
+    def prepare(self, batch: Batch, next_action: Tensor) -> Examples:
         returns = self.critics.returns
-        following = lowest(self.target.module(batch.next_obs, next_action), returns)
-        estimate = self.critics(batch.obs, batch.action)
-        loss, errors = td_loss(estimate, following, batch, returns, self.huber_delta)
+        return bootstrap(batch, lowest(self.target.module(batch.next_obs, next_action), returns), returns)
+
+    def update(self, examples: Examples) -> Outcome:
+        estimate = self.critics(examples.obs, examples.action)
+        loss, errors = td_loss(estimate, examples, self.huber_delta)
         self.optimizer.minimize(loss)
-        self.target.follow()
-        return Outcome(errors, {"loss": loss.detach(), "q": returns.mean(estimate.detach())})
+        return Outcome(errors, {"loss": loss.detach(), "q": self.critics.returns.mean(estimate.detach())})

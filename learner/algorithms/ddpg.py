@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from rollcast.learner.algorithms.critic import CriticTrainer
 from rollcast.learner.algorithms.rule import Outcome
-from rollcast.learner.algorithms.td import Batch, n_step
+from rollcast.learner.algorithms.td import Examples, n_step
 from rollcast.learner.optimizer import Adam, Target
 from rollcast.policies.models import DeterministicModel
 from rollcast.settings import Settings
@@ -38,21 +38,21 @@ class DDPG:
             "actor_target": self.target,
         }
 
-    def prepare(self, windows: Windows) -> Batch:
-        return n_step(windows, self.settings.gamma)
-
-    def update(self, batch: Batch, index: int) -> Outcome:
+    def prepare(self, windows: Windows) -> Examples:
+        batch = n_step(windows, self.settings.gamma)
         next_action = self.target.module(batch.next_obs)[0].tanh()
         if self.settings.target_noise:
             noise = torch.randn_like(next_action).clamp(-NOISE_CLIP, NOISE_CLIP)
             next_action = next_action.add(noise, alpha=self.settings.target_noise).clamp(-1, 1)
-        outcome = self.critic.update(batch, next_action)
+        return self.critic.prepare(batch, next_action)
+
+    def update(self, examples: Examples, index: int) -> Outcome:
+        outcome = self.critic.update(examples)
         if (index + 1) % self.settings.actor_delay == 0:
             critics = self.model.critics
-            unsquashed, _ = self.model.network(batch.obs)
-            value = critics.returns.mean(critics(batch.obs, unsquashed.tanh(), count=1))
-            loss = -(value.squeeze(1) * batch.weight).mean()
+            unsquashed, _ = self.model.network(examples.obs)
+            value = critics.returns.mean(critics(examples.obs, unsquashed.tanh(), count=1))
+            loss = -(value.squeeze(1) * examples.weight).mean()
             self.optimizer.minimize(loss + saturation_cost(unsquashed))
-            self.target.follow()
             outcome.metrics["actor_loss"] = loss.detach()
         return outcome

@@ -19,7 +19,7 @@ class Rule(Protocol):
     parts: dict[str, Adam | Target[Any]]  # all that it keeps besides the model, under the names that checkpoints use
 
     def prepare(self, windows: Windows) -> Any:
-        """A named tuple of [B, ...] tensors, made once for several updates."""
+        """A named tuple of [B, ...] tensors, made without gradients for a whole round of updates."""
 
-    def update(self, batch: Any, index: int) -> Outcome:
-        """One gradient step. `index` counts the updates of a round; on CUDA it is frozen into the graph."""
+    def update(self, examples: Any, index: int) -> Outcome:
+        """One gradient step. `index` counts the updates of a round; it is frozen into the recording."""

@@ -7,7 +7,7 @@ from torch import nn
 
 from rollcast.learner.algorithms.critic import CriticTrainer
 from rollcast.learner.algorithms.rule import Outcome
-from rollcast.learner.algorithms.td import Batch, n_step
+from rollcast.learner.algorithms.td import Examples, n_step
 from rollcast.learner.optimizer import Adam
 from rollcast.policies.models import GaussianModel
 from rollcast.settings import Settings
@@ -31,20 +31,19 @@ class SAC:
         self.optimizer = Adam([*model.network.parameters(), self.log_temperature], settings.learning_rate)
         self.parts = self.critic.parts | {"actor_optimizer": self.optimizer}
 
-    def prepare(self, windows: Windows) -> Batch:
-        return n_step(windows, self.settings.gamma)
+    def prepare(self, windows: Windows) -> Examples:
+        batch = n_step(windows, self.settings.gamma)
+        next_action, next_log_prob = self.model(batch.next_obs)[0].sample_with_log_prob()
+        soft_reward = batch.reward - batch.discount * self.log_temperature.exp() * next_log_prob
+        return self.critic.prepare(batch._replace(reward=soft_reward), next_action)
 
-    def update(self, batch: Batch, index: int) -> Outcome:
-        with torch.no_grad():
-            temperature = self.log_temperature.exp()
-            next_action, next_log_prob = self.model(batch.next_obs)[0].sample_with_log_prob()
-            soft_reward = batch.reward - batch.discount * temperature * next_log_prob
-        outcome = self.critic.update(batch._replace(reward=soft_reward), next_action)
+    def update(self, examples: Examples, index: int) -> Outcome:
+        outcome = self.critic.update(examples)
         if (index + 1) % self.settings.actor_delay == 0:
-            critics = self.model.critics
-            action, log_prob = self.model(batch.obs)[0].sample_with_log_prob()
-            value = critics.returns.mean(critics(batch.obs, action)).amin(dim=1)
-            loss = ((temperature * log_prob - value) * batch.weight).mean()
+            critics, temperature = self.model.critics, self.log_temperature.detach().exp()
+            action, log_prob = self.model(examples.obs)[0].sample_with_log_prob()
+            value = critics.returns.mean(critics(examples.obs, action)).amin(dim=1)
+            loss = ((temperature * log_prob - value) * examples.weight).mean()
             entropy = -log_prob.detach().mean()
             self.optimizer.minimize(loss + self.log_temperature * (entropy - self.target_entropy))
             outcome.metrics.update(actor_loss=loss.detach(), entropy=entropy, temperature=temperature)

@@ -1,5 +1,6 @@
 """Temporal-difference maths. A return is written in a last dimension Z: one number, or logits over atoms."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -19,6 +20,13 @@ class Batch(NamedTuple):
     weight: Tensor  # [B]
 
 
+class Examples(NamedTuple):
+    obs: Tensor  # [B, ...]
+    action: Tensor  # [B, ...] as the critic takes it
+    target: Tensor  # [B, K or 1, Z] the return to learn: one number, or probabilities over atoms
+    weight: Tensor  # [B]
+
+
 def n_step(windows: Windows, gamma: float) -> Batch:
     powers = gamma ** torch.arange(windows.reward.shape[1], dtype=torch.float32, device=windows.reward.device)
     return Batch(
@@ -31,23 +39,26 @@ def n_step(windows: Windows, gamma: float) -> Batch:
     )
 
 
-def td_loss(
-    estimate: Tensor, following: Tensor, batch: Batch, returns: Returns, huber_delta: float | None
-) -> tuple[Tensor, Tensor]:
-    """Pulls `estimate` towards reward + discount * `following`. [B, K, Z], [B, K or 1, Z] -> loss, errors [B]."""
+def bootstrap(batch: Batch, following: Tensor, returns: Returns) -> Examples:
+    """The targets are reward + discount * `following`, which is [B, K or 1, Z]."""
     reward, discount = batch.reward.view(-1, 1, 1), batch.discount.view(-1, 1, 1)
     if returns.atoms == 1:
-        target = torch.addcmul(reward, discount, following).expand_as(estimate)
-        errors = (estimate.detach() - target).abs()
-        if huber_delta is None:
-            losses = 0.5 * (estimate - target).square()
-        else:
-            losses = F.huber_loss(estimate, target, reduction="none", delta=huber_delta)
+        target = torch.addcmul(reward, discount, following)
     else:
         target = project(torch.addcmul(reward, discount, returns.support), following.softmax(dim=-1), returns.limit)
+    return Examples(batch.obs, batch.action, target, batch.weight)
+
+
+def td_loss(estimate: Tensor, examples: Examples, huber_delta: float | None) -> tuple[Tensor, Tensor]:
+    """Pulls `estimate` towards the targets. [B, K, Z] -> the loss, and each example's error, [B]."""
+    target = examples.target.expand_as(estimate)
+    if estimate.shape[-1] == 1:
+        errors = (estimate.detach() - target).abs()
+        losses = F.huber_loss(estimate, target, reduction="none", delta=huber_delta or math.inf)
+    else:
         losses = -(target * estimate.log_softmax(dim=-1)).sum(dim=-1, keepdim=True)
         errors = (losses.detach() + target.xlogy(target).sum(dim=-1, keepdim=True)).clamp(min=0)  # KL divergence
-    return (losses * batch.weight.view(-1, 1, 1)).mean(), errors.mean(dim=(1, 2))
+    return (losses * examples.weight.view(-1, 1, 1)).mean(), errors.mean(dim=(1, 2))
 
 
 def project(values: Tensor, probs: Tensor, limit: float) -> Tensor:

@@ -39,16 +39,16 @@ class VTrace:
     def prepare(self, windows: Windows) -> Windows:
         return windows
 
-    def update(self, batch: Windows, index: int) -> Outcome:
-        count, length = batch.taken.shape
-        everywhere, flat_values, _ = self.model.heads(batch.obs.flatten(0, 1))
+    def update(self, windows: Windows, index: int) -> Outcome:
+        count, length = windows.taken.shape
+        everywhere, flat_values, _ = self.model.heads(windows.obs.flatten(0, 1))
         policy = Categorical(everywhere.log_probs.view(count, length + 1, -1)[:, :-1])
-        values, log_prob = flat_values.view(count, length + 1), policy.log_prob(batch.action)
+        values, log_prob = flat_values.view(count, length + 1), policy.log_prob(windows.action)
         with torch.no_grad():
-            discount = self.settings.gamma * (1 - batch.terminal_steps())
-            ratio = (log_prob - batch.log_prob).clamp(max=0).exp() * batch.taken
-            targets, advantages = vtrace(values, ratio, batch.reward, discount)
-        share = batch.taken * batch.weight.unsqueeze(1) / batch.taken.sum().clamp(min=1)
+            discount = self.settings.gamma * (1 - windows.terminal_steps())
+            ratio = (log_prob - windows.log_prob).clamp(max=0).exp() * windows.taken
+            targets, advantages = vtrace(values, ratio, windows.reward, discount)
+        share = windows.taken * windows.weight.unsqueeze(1) / windows.taken.sum().clamp(min=1)
         errors = values[:, :-1] - targets
         value_loss = 0.5 * (errors.square() * share).sum()
         actor_loss = -(advantages * log_prob * share).sum()

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rollcast.policies.distributions import BestAction, Categorical, Distribution, Point, SquashedGaussian
 from rollcast.policies.networks import Network
@@ -65,12 +66,23 @@ class QModel(Model):
 
     def q(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """[B, K, A, Z]: for each member of the ensemble (K is 1 without one) and each action, a return."""
-        outputs, state = self.network(inputs, state)
-        q = outputs.view(outputs.shape[0], -1, self.columns, self.returns.atoms)
+        q, state = self._columns(inputs, state)
         if self.dueling:
             value, advantage = q[:, :, :1], q[:, :, 1:]
             q = advantage + (value - advantage.mean(dim=2, keepdim=True))
         return q, state
+
+    def selector(self, action: Tensor) -> Tensor:
+        """The weight that each of the head's columns has in an action's return. [B] -> [B, 1, columns, 1]."""
+        size = self.action_spec.size
+        weights = (action.unsqueeze(1) == torch.arange(size, device=action.device)).float()
+        if self.dueling:
+            weights = F.pad(weights - 1 / size, (1, 0), value=1)
+        return weights[:, None, :, None]
+
+    def q_of(self, inputs: Tensor, selector: Tensor) -> Tensor:
+        """`q` of one action, [B, K, Z]. Its gradient takes one kernel, where `q`'s takes a dozen."""
+        return (self._columns(inputs)[0] * selector).sum(dim=2)
 
     def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[BestAction, Tensor | None]:
         q, state = self.q(inputs, state)
@@ -78,6 +90,10 @@ class QModel(Model):
 
     def value(self, inputs: Tensor, state: Tensor | None = None) -> Tensor:
         return self(inputs, state)[0].values.amax(dim=1)
+
+    def _columns(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        outputs, state = self.network(inputs, state)
+        return outputs.view(outputs.shape[0], -1, self.columns, self.returns.atoms), state
 
 
 class Critics(nn.Module):
@@ -92,7 +108,8 @@ class Critics(nn.Module):
 
     def forward(self, inputs: Tensor, action: Tensor, count: int | None = None) -> Tensor:
         """[B, K, Z], from the first `count` critics or all."""
-        return torch.stack([member(inputs, action=action)[0] for member in list(self.members)[:count]], dim=1)
+        estimates = [member(inputs, action=action)[0] for member in list(self.members)[:count]]
+        return torch.stack(estimates, dim=1) if len(estimates) > 1 else estimates[0].unsqueeze(1)
 
 
 class ContinuousModel(Model):

@@ -1,9 +1,10 @@
 """A policy holds a model and speaks the env's units."""
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -16,8 +17,10 @@ from rollcast.policies.frames import FrameStack
 from rollcast.policies.models import Model
 from rollcast.policies.normalizer import Normalizer
 from rollcast.policies.observations import MASK_KEY
-from rollcast.policies.shortcut import record
 from rollcast.policies.state import State, load_module, to_arrays, to_state
+from rollcast.policies.tape import can_tape, taped
+
+Result = TypeVar("Result")
 
 _NO_MASK = (
     'This policy was trained with action masks. Pass action_mask=info["action_mask"], or it may choose illegal actions.'
@@ -36,7 +39,7 @@ class Policy(nn.Module):
         self.register_buffer("reward_scale", torch.ones(()))
         self.obs_spec, self.action_spec = model.input_spec, model.action_spec
         self.deterministic = False
-        self._greedy: Callable[[np.ndarray], np.ndarray] | None = None
+        self._tapes = threading.local()  # a tape has one place for its results, so each thread has its own
         self.frames = FrameStack(self.obs_spec.frames)  # of the observations given to `act`
         self.recurrent_state: Tensor | None = None  # [B, ...] one row for each env
 
@@ -46,9 +49,9 @@ class Policy(nn.Module):
         With `frame_stack`, give the whole stack, or else each observation in turn and `reset()` between episodes.
         """
         batch = self._one(obs, action_mask, self.frames.push)
-        if self._greedy is None:
-            self._greedy = self._record_greedy(batch) or self._torch_greedy
-        action = self.action_spec.to_env_np(self._greedy(batch))
+        if not hasattr(self._tapes, "greedy"):
+            self._tapes.greedy = self.for_batches_like(batch, lambda distribution: distribution.mode())
+        action = self.action_spec.to_env_np(self._tapes.greedy(batch).numpy(force=True))
         return action.item() if action.ndim == 1 and self.action_spec.kind == "Discrete" else action[0, ...]
 
     def value(self, obs: Any, action_mask: ArrayLike | None = None) -> float:
@@ -63,6 +66,14 @@ class Policy(nn.Module):
         if state is not None:
             self.recurrent_state = state.detach()
         return distribution
+
+    def for_batches_like(
+        self, example: np.ndarray, read: Callable[[Distribution], Result], tape: bool = True
+    ) -> Callable[[np.ndarray], Result]:
+        """`read(self.distribution(obs))` for arrays of one shape, fast. Each call may overwrite the last's result."""
+        if tape and not self.training and not self.reward_scale.is_cuda and can_tape(self):
+            return taped(lambda obs: read(self.distribution(obs)), example)
+        return torch.no_grad()(lambda obs: read(self.distribution(self._tensor(obs))))
 
     def actions(self, obs: Tensor) -> Tensor:
         """Sampled, or greedy in deterministic mode. Box actions are differentiable."""
@@ -132,25 +143,14 @@ class Policy(nn.Module):
         return self._tensor(self._pack(obs, action_mask, count + stack))
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_greedy": None}
+        return super().__getstate__() | {"_tapes": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_tapes": threading.local()})
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self._greedy = None  # `to` and its like give the weights new memory
+        self._tapes = threading.local()  # `to` and its like give the weights new memory
         return super()._apply(*args, **kwargs)
-
-    def _torch_greedy(self, obs: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
-            return self.distribution(self._tensor(obs)).mode().numpy(force=True)
-
-    def _record_greedy(self, obs: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
-        """Only for our own layers: a user's may branch on what it sees, which a recording would miss."""
-        ours = all(
-            type(each).__module__.startswith(("rollcast.", "torch.nn.")) for each in self.model.network.modules()
-        )
-        if self.training or self.reward_scale.is_cuda or not ours:
-            return None
-        tensors = [*self.parameters(), *self.buffers()]
-        return record(lambda batch: self.model(self.normalizer(batch))[0].mode(), self._tensor(obs), tensors)
 
     def _one(self, obs: Any, mask: ArrayLike | None, stack: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         spec = self.obs_spec

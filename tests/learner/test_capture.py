@@ -1,18 +1,12 @@
-"""Proves on the CPU that a round can be a CUDA graph, by doing what a graph does.
-
-The round's kernels are recorded once. From then on only that list is run, on the same tensors, with no Python of
-ours. It must give the same weights and priorities as the eager code, while new data keeps arriving.
-"""
+"""A recorded round, be it a tape or a CUDA graph, must do what the code does, while new data keeps arriving."""
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rollcast.actors.rollout import Rollout
-from rollcast.learner.graph import EAGER_CALLS
 from rollcast.learner.learner import Learner
-from tests.builders import PAIRS, collect, noise_env, plan_for
+from rollcast.policies.tape import Tape
+from tests.builders import PAIRS, collect, filled_learner, noise_env, plan_for
 
 CHANGES_THE_UPDATE = ("noisy", "bootstrap", "rnd", "icm")
 CASES = [
@@ -22,36 +16,8 @@ CASES = [
 ]
 
 
-class Recording(TorchDispatchMode):
-    def __init__(self, function):
-        super().__init__()
-        self.function, self.calls, self.kernels = function, 0, []
-
-    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
-        assert not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(kernel.tags), kernel
-        assert kernel is not torch.ops.aten.lift_fresh.default, "a tensor made from host data"
-        result = kernel(*args, **(kwargs or {}))
-        self.kernels.append((kernel, args, kwargs or {}, result))
-        return result
-
-    def __call__(self):
-        self.calls += 1
-        if self.calls <= EAGER_CALLS:
-            return self.function()
-        if not self.kernels:
-            with self:
-                self.result = self.function()
-            return self.result
-        made = {}
-
-        def current(tensors):
-            return tree_map_only(torch.Tensor, lambda tensor: made.get(id(tensor), tensor), tensors)
-
-        with torch.no_grad():
-            for kernel, args, kwargs, recorded in self.kernels:
-                result = kernel(*current(args), **current(kwargs))
-                made.update(zip(map(id, tree_leaves(recorded)), tree_leaves(result), strict=True))
-        return current(self.result)
+def eager(step):
+    return step
 
 
 def train(algo, strategy, device="cpu", capture=None, staged=False, **settings):
@@ -63,26 +29,53 @@ def train(algo, strategy, device="cpu", capture=None, staged=False, **settings):
     learner.engine.staged |= staged
     for turn in range(7):
         learner.insert(0, collect(rollout, 16)._replace(peak_return=5.0 + turn))
-        outcome = learner.engine.run(2)
+        metrics = learner.engine.run(2)
     modules = [learner.agent.policy, *learner.agent.bonuses]
-    return [module.state_dict() for module in modules], learner.replay.priorities.values, outcome.metrics
+    return [module.state_dict() for module in modules], learner.replay.priorities.values, metrics
 
 
 @pytest.mark.parametrize(("algo", "strategy"), CASES)
-def test_replaying_recorded_kernels_equals_running_the_code(algo, strategy):
-    torch.testing.assert_close(train(algo, strategy, capture=Recording), train(algo, strategy), rtol=0, atol=0)
+def test_the_tape_equals_running_the_code(algo, strategy):
+    torch.testing.assert_close(train(algo, strategy), train(algo, strategy, capture=eager), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "td3"])
+def test_the_tape_equals_running_the_code_in_mixed_precision(algo):
+    taped, run = (train(algo, "noisy", capture=each, hidden_sizes=(512, 512)) for each in (Tape, eager))
+    torch.testing.assert_close(taped, run, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("algo", ["dqn", "ddpg"])
 def test_staging_from_host_memory_gives_the_same_result(algo):
-    staged = train(algo, "noisy", capture=Recording, staged=True)
-    torch.testing.assert_close(staged, train(algo, "noisy"), rtol=0, atol=0)
+    torch.testing.assert_close(train(algo, "noisy", staged=True), train(algo, "noisy", capture=eager), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("fault", [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: torch.tensor([1.0])])
-def test_the_recording_notices_what_a_graph_cannot_do(fault):
-    with pytest.raises(AssertionError), Recording(None):
-        fault(torch.ones(2))
+def test_mixed_precision_stays_close_to_full():
+    mixed, full = (
+        train("dqn", "epsilon", hidden_sizes=(512, 512), learning_rate=1e-5, mixed_precision=on)[2]
+        for on in (True, False)
+    )
+    torch.testing.assert_close(mixed, full, rtol=0.01, atol=0.01)
+
+
+class Counting(torch.nn.Flatten):
+    calls = 0
+
+    def __init__(self, shape):
+        super().__init__()
+
+    def forward(self, inputs):
+        self.calls += 1
+        return super().forward(inputs)
+
+
+def test_a_users_encoder_runs_in_every_round():
+    learner = filled_learner(plan_for(noise_env("dqn"), encoder=Counting, double_q=False))
+    encoder = learner.agent.policy.model.network.encoder
+    encoder.calls = 0
+    for _ in range(5):
+        learner.engine.run(1)
+    assert encoder.calls == 5
 
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

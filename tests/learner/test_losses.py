@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollcast.learner.algorithms.td import Batch, lowest, project
+from rollcast.learner.algorithms.td import lowest, n_step, project
 from rollcast.learner.algorithms.vtrace import vtrace
 from rollcast.learner.learner import Learner
 from rollcast.policies.models import LOG_STD_RANGE, Returns
@@ -17,14 +17,23 @@ from tests.builders import filled_learner, noise_env, plan_for, set_head
 
 
 def rule_for(algo, **settings):
-    return Learner(plan_for(noise_env(algo), algo=algo, **settings)).engine.rule
+    return Learner(plan_for(noise_env(algo), algo=algo, gamma=0.5, **settings)).engine.rule
 
 
-def batch_of(action, reward, discount=0.5, weight=None):
-    reward = torch.tensor(reward)
-    weight = torch.ones_like(reward) if weight is None else torch.tensor(weight)
-    obs = torch.randn(len(reward), 2)
-    return Batch(obs, torch.tensor(action), reward, torch.full_like(reward, discount), obs + 1, weight)
+def examples_of(rule, action, reward, terminated=False, weight=None):
+    """From windows of one step each."""
+    reward = torch.tensor(reward).unsqueeze(1)
+    windows = Windows(
+        obs=torch.randn(len(reward), 2, 2),
+        action=torch.tensor(action).unsqueeze(1),
+        log_prob=torch.zeros_like(reward),
+        reward=reward,
+        taken=torch.ones_like(reward),
+        terminated=torch.full([len(reward)], terminated),
+        weight=torch.ones(len(reward)) if weight is None else torch.tensor(weight),
+    )
+    with torch.no_grad():
+        return rule.prepare(windows)
 
 
 @pytest.mark.parametrize(("double_q", "error"), [(True, 2.5), (False, 346.0)])
@@ -32,7 +41,7 @@ def test_the_trained_network_chooses_and_the_target_scores(double_q, error):
     rule = rule_for("dqn", dueling=False, double_q=double_q)
     set_head(rule.model.network, [5, 0])
     set_head(rule.target.module.network, [3, 700])
-    assert rule.update(batch_of([0], [1.0]), 0).errors.item() == error  # |5 - (1 + 0.5 * 3)|
+    assert rule.update(examples_of(rule, [0], [1.0]), 0).errors.item() == error  # |5 - (1 + 0.5 * 3)|
 
 
 def test_dueling_adds_centred_advantages_to_the_value():
@@ -48,7 +57,7 @@ def test_weights_reach_the_loss_but_not_the_priority(algo, delta, losses):
     for network in [rule.model.network] if algo == "dqn" else rule.model.critics.members:
         set_head(network, [0] * network.head.out_features)
     actions = [0, 1] if algo == "dqn" else [[0.0, 0.0]] * 2
-    outcome = rule.update(batch_of(actions, [0.5, 3.0], discount=0, weight=[1, 1 / 3]), 0)
+    outcome = rule.update(examples_of(rule, actions, [0.5, 3.0], terminated=True, weight=[1, 1 / 3]), 0)
     assert outcome.metrics["loss"].item() == pytest.approx((losses[0] + losses[1] / 3) / 2)
     assert outcome.errors.tolist() == [0.5, 3]
 
@@ -65,7 +74,7 @@ def test_the_categorical_loss_is_weighted_cross_entropy_to_the_projected_target(
         set_head(rule.model.critics.members[0], logits)
         set_head(rule.critic.target.module.members[0], [-99, -99, 0])
     # The next return is the top atom. Halved, it falls between two atoms; the second reward moves it to the bottom.
-    outcome = rule.update(batch_of(actions, [0.0, -1.5 * Returns(3).limit], weight=[1, 1 / 3]), 0)
+    outcome = rule.update(examples_of(rule, actions, [0.0, -1.5 * Returns(3).limit], weight=[1, 1 / 3]), 0)
     assert outcome.metrics["loss"].item() == pytest.approx((math.log(4) + math.log(2) / 3) / 2)
     assert outcome.errors.tolist() == pytest.approx([math.log(2), math.log(2)])
 
@@ -86,7 +95,7 @@ def test_td3_bootstraps_from_the_lower_target_and_delays_its_actor():
         set_head(network, [value])
     for network in rule.model.critics.members:
         set_head(network, [1])
-    actor, batch = rule.optimizer.weights.clone(), batch_of([[0.0, 0.0]], [1.0])
+    actor, batch = rule.optimizer.weights.clone(), examples_of(rule, [[0.0, 0.0]], [1.0])
     assert rule.update(batch, 0).errors.item() == 2  # |1 - (1 + 0.5 * 4)|
     assert torch.equal(rule.optimizer.weights, actor)
     rule.update(batch, 1)
@@ -97,14 +106,15 @@ def test_td3_smooths_the_target_actors_action_with_clipped_noise():
     rule, seen = rule_for("td3"), []
     set_head(rule.target.module, [math.atanh(0.25), 20])
     rule.critic.target.module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1]))
-    rule.update(batch_of([[0.0, 0.0]] * 5000, [0.0] * 5000), 0)
+    rule.update(examples_of(rule, [[0.0, 0.0]] * 5000, [0.0] * 5000), 0)
     inner, edge = seen[0].unbind(1)
     assert (inner.mean(), inner.std()) == pytest.approx((0.25, 0.2), abs=0.01)
     assert (inner.min(), inner.max(), edge.max()) == pytest.approx((-0.25, 0.75, 1))
 
 
 def test_the_actor_climbs_the_weighted_critic_and_leaves_it_alone():
-    rule, batch = rule_for("ddpg"), batch_of([[0.0, 0.0]] * 2, [0.0, 0.0], weight=[1, 1 / 3])
+    rule = rule_for("ddpg")
+    batch = examples_of(rule, [[0.0, 0.0]] * 2, [0.0, 0.0], weight=[1, 1 / 3])
     rule.critic.optimizer.learning_rate = 0.0
     critic = rule.critic.optimizer.weights.clone()
     before = rule.model.value(batch.obs).detach()
@@ -126,7 +136,7 @@ def test_sac_adds_entropy_to_its_target_and_tunes_its_temperature(monkeypatch, l
     rule.critic.optimizer.learning_rate = 0.0
     rule.log_temperature.data.fill_(math.log(0.1))
     log_prob = 2 * (-log_std - 0.5 * math.log(2 * math.pi))
-    outcome = rule.update(batch_of([[0.0, 0.0]], [1.0]), rule.settings.actor_delay - 1)
+    outcome = rule.update(examples_of(rule, [[0.0, 0.0]], [1.0]), rule.settings.actor_delay - 1)
     target = 1 + 0.5 * (4 - 0.1 * log_prob)
     assert outcome.errors.item() == pytest.approx((abs(2 - target) + abs(8 - target)) / 2)
     assert outcome.metrics["actor_loss"].item() == pytest.approx(0.1 * log_prob - 2)
@@ -151,7 +161,7 @@ def test_vtrace_matches_the_sum_that_defines_it(seed, length):
 
 @pytest.mark.parametrize(("terminated", "last_error"), [(True, -0.5), (False, 0.0)])
 def test_the_vtrace_loss_uses_recorded_log_probs_and_stops_at_the_windows_end(terminated, last_error):
-    rule = rule_for("vtrace", gamma=0.5)
+    rule = rule_for("vtrace")
     set_head(rule.model.network, [2, 0, 0])  # a value of 2, and even odds
     windows = Windows(
         obs=torch.zeros(1, 4, 2),
@@ -173,13 +183,35 @@ def test_each_member_of_an_ensemble_bootstraps_from_itself():
     rule = rule_for("dqn", dueling=False, exploration="bootstrap", exploration_args={"members": 2, "prior_scale": 0})
     set_head(rule.model.network.trained, [1, 0, 0, 1])
     set_head(rule.target.module.network.trained, [4, 700, 700, 10])
-    assert rule.update(batch_of([0], [0.0]), 0).errors.item() == (abs(1 - 2) + abs(0 - 5)) / 2
+    assert rule.update(examples_of(rule, [0], [0.0]), 0).errors.item() == (abs(1 - 2) + abs(0 - 5)) / 2
 
 
 def test_a_round_writes_its_errors_back_as_priorities():
-    learner = filled_learner(plan_for(noise_env("dqn"), priority_alpha=1.0))
+    learner = filled_learner(plan_for(noise_env("dqn"), priority_alpha=1.0, dueling=False))
+    for model in (learner.engine.rule.model, learner.engine.rule.target.module):
+        set_head(model.network, [0, 0])
     torch.manual_seed(1)
-    rows, _ = learner.replay.sample(32)
+    rows, windows = learner.replay.sample(32)
+    returns = n_step(windows, learner.settings.gamma).reward / learner.agent.policy.reward_scale
     torch.manual_seed(1)
-    errors = learner.engine.run(1).errors
-    assert torch.allclose(learner.replay.priorities.values[rows], errors, atol=1e-5)
+    learner.engine.run(1)
+    assert torch.allclose(learner.replay.priorities.values[rows], returns.abs(), atol=1e-5)
+
+
+@pytest.mark.parametrize("dueling", [True, False])
+@pytest.mark.parametrize("settings", [{}, {"atoms": 3, "exploration": "bootstrap"}])
+def test_one_actions_return_is_the_same_either_way(dueling, settings):
+    model = rule_for("dqn", dueling=dueling, **settings).model
+    obs, action = torch.randn(8, 2), torch.arange(8) % 2
+    torch.testing.assert_close(model.q_of(obs, model.selector(action)), model.q(obs)[0][torch.arange(8), :, action])
+
+
+def test_a_round_moves_each_target_once_for_each_step_of_its_network():
+    learner = filled_learner(plan_for(noise_env("td3"), algo="td3", target_update_rate=0.5, learning_rate=1e-30))
+    rule = learner.engine.rule
+    for _ in range(3):  # eager, recorded, replayed
+        for target in (rule.target, rule.critic.target):
+            target.weights.copy_(target.optimizer.weights + 1)
+        learner.engine.run(4)
+        assert (rule.target.weights - rule.optimizer.weights).mean() == pytest.approx(0.5**2)
+        assert (rule.critic.target.weights - rule.critic.optimizer.weights).mean() == pytest.approx(0.5**4)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -7,7 +8,7 @@ from rollcast.learner.priorities import Priorities
 def make(capacity, errors, alpha=1.0, beta=1.0, rows=None):
     priorities = Priorities(capacity, alpha, beta, torch.device("cpu"))
     rows = torch.arange(len(errors)) if rows is None else rows
-    priorities.enter(rows, torch.ones(len(rows), dtype=torch.bool))
+    priorities.enter(rows.numpy(), np.ones(len(rows), bool))
     priorities.update(rows, torch.as_tensor(errors))
     return priorities
 
@@ -30,7 +31,7 @@ def test_draws_match_the_exact_distribution():
 @pytest.mark.parametrize("filled", [45, 128])
 def test_extreme_priorities_draw_only_live_rows_with_finite_weights(filled):
     priorities = make(128, torch.logspace(-8, 6, filled))
-    priorities.enter(torch.tensor([0, filled - 2]), torch.tensor([True, False]))
+    priorities.enter(np.array([0, filled - 2]), np.array([True, False]))
     assert priorities.values[0] == priorities.values.max() == pytest.approx(1e6)
     rows, weights = priorities.draw(100_000)
     assert rows.max() < filled

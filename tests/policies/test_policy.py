@@ -1,5 +1,6 @@
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -50,16 +51,27 @@ def test_act_is_the_deterministic_action_and_lies_in_the_space(algo):
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-def test_act_takes_the_numpy_shortcut_and_follows_new_weights(algo):
+def test_act_is_taped_and_follows_new_weights(algo):
     policy, other = make(algo), make(algo)
     for parameter in other.parameters():
         parameter.data.normal_(std=0.5)
-    policy.act(OBS[0])
-    assert policy._greedy != policy._torch_greedy
+    passes = []
+    hook = policy.model.register_forward_hook(lambda *_: passes.append(True))
+    for _ in range(5):
+        policy.act(OBS[0])
+    hook.remove()
+    assert len(passes) == 2
     policy.set_state(other.get_state())
     with other.set_deterministic():
         np.testing.assert_allclose([policy.act(obs) for obs in OBS], other.actions_np(OBS), rtol=1e-5, atol=1e-7)
     assert np.all(pickle.loads(pickle.dumps(policy)).act(OBS[1]) == policy.act(OBS[1]))
+
+
+def test_threads_that_act_at_once_get_their_own_actions():
+    policy = make("ddpg")
+    expected = [policy.act(obs) for obs in OBS]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(policy.act, list(OBS) * 200)), expected * 200)
 
 
 def test_a_state_is_a_copy_and_a_misfit_changes_nothing():

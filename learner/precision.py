@@ -1,0 +1,53 @@
+"""Runs large products in bfloat16. Weights, optimisers, norms, losses and values stay float32."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from rollcast.policies.networks import Network
+
+# Below these, converting costs more than it saves.
+MIN_WIDTH = 64
+MIN_MULTIPLICATIONS = {"cpu": 2**22, "cuda": 2**29}
+
+
+@contextmanager
+def mixed_precision(model: nn.Module, atoms: int, device: torch.device) -> Iterator[None]:
+    """Only where the hardware has bfloat16. On CUDA the other products use TensorFloat-32."""
+    # Logits over atoms can bear three digits. The values of two actions often differ by less.
+    heads = {each.head.out_features for each in model.modules() if isinstance(each, Network) and atoms == 1}
+    with ExitStack() as stack:
+        if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+            matmul = torch.backends.cuda.matmul
+            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            matmul.fp32_precision = "tf32"
+            stack.enter_context(_NarrowProducts(heads))
+        elif device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+            stack.enter_context(_NarrowProducts(heads))
+        yield
+
+
+class _NarrowProducts(TorchFunctionMode):
+    def __init__(self, exact_widths: set[int]) -> None:
+        super().__init__()
+        self.exact_widths = exact_widths
+        self.swaps: dict[Any, Any] = {F.linear: self._linear, F.conv2d: self._convolve}
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.swaps.get(function, function)(*args, **(kwargs or {}))
+
+    def _linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        small = min(weight.shape) < MIN_WIDTH or inputs.numel() * len(weight) < MIN_MULTIPLICATIONS[inputs.device.type]
+        if small or len(weight) in self.exact_widths:
+            return F.linear(inputs.float(), weight, bias)
+        return F.linear(inputs.bfloat16(), weight.bfloat16(), None if bias is None else bias.bfloat16()).float()
+
+    def _convolve(self, images: Tensor, weight: Tensor, bias: Tensor, *layout: Any) -> Tensor:
+        """Its result stays narrow until a dense layer takes it."""
+        images, weight = (each.bfloat16().contiguous(memory_format=torch.channels_last) for each in (images, weight))
+        return F.conv2d(images, weight, bias.bfloat16(), *layout)

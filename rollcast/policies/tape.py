@@ -1,0 +1,219 @@
+"""Does on the CPU what a CUDA graph does on a GPU: records a function's kernels once, and from then on runs only those.
+
+Small networks spend most of their time in Python, modules and autograd, and a tape leaves all three out. Every tensor
+has a fixed place, so views and constants cost nothing, and kernels whose results nobody reads are dropped.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Result = TypeVar("Result")
+
+_COPIES = ("aten::_to_copy", "aten::clone")
+_READ_ONLY_THE_SHAPE = ("aten::ones_like", "aten::zeros_like", "aten::new_zeros")
+
+
+def can_tape(*modules: nn.Module) -> bool:
+    """Only our own layers: a user's may branch on what it sees, or keep state in Python, which a tape would miss."""
+    kinds = {type(each) for module in modules for each in module.modules()}
+    return all(kind.__module__.startswith(("rollcast.", "torch.nn.")) for kind in kinds)
+
+
+class Tape(Generic[Result]):
+    """Each call does the function's work exactly once. It must have fixed shapes, and read no value into Python.
+
+    The result's tensors are reused: each call overwrites the last one's.
+    """
+
+    def __init__(self, function: Callable[[], Result]) -> None:
+        self.function = function
+        self._warm = False
+        self._steps: list[Callable[[], Any]] | None = None
+
+    def __call__(self) -> Result:
+        if self._steps is not None:
+            with torch.inference_mode():
+                for step in self._steps:
+                    step()
+        elif self._warm:
+            with _Recorder() as recorder:
+                self._result = self.function()
+            self._steps = _compile(recorder.calls, _places(_tensors(self._result)))
+        else:  # what is made on first use, such as an optimiser's state, must not be made again by the tape
+            self._result, self._warm = self.function(), True
+        return self._result
+
+
+def taped(function: Callable[[Tensor], Result], example: np.ndarray) -> Callable[[np.ndarray], Result]:
+    """`function` for arrays that are like `example`."""
+    place = example.copy()
+    tape = Tape(torch.no_grad()(partial(function, torch.from_numpy(place))))
+
+    def run(array: np.ndarray) -> Result:
+        place[...] = array
+        return tape()
+
+    return run
+
+
+class _Call(NamedTuple):
+    kernel: OpOverload
+    args: list[Any]
+    kwargs: dict[str, Any]
+    results: list[Tensor | None]
+    reads: set[int]  # places in memory
+    changes: set[int]
+    makes: set[int]
+
+    @property
+    def is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self.kernel.tags
+
+
+class _Recorder(TorchDispatchMode):
+    """It holds every tensor that it sees, so that no place is used twice."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[_Call] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch would import its compiler, which takes seconds
+
+    def __torch_dispatch__(self, kernel: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = kernel(*args, **kwargs)
+        if kernel.is_view or torch.Tag.inplace_view in kernel.tags:
+            return result
+        if torch.Tag.data_dependent_output in kernel.tags or torch.Tag.dynamic_output_shape in kernel.tags:
+            raise RuntimeError(f"{kernel} depends on values, and cannot be taped.")
+        reads = _places(_tensors([args, kwargs]))
+        given = dict(zip(_argument_names(kernel), args, strict=False)) | kwargs
+        changes = _places(_tensors([given.get(name) for name in _changed_names(kernel)]))
+        makes = _places(_tensors(result)) - reads
+        if changes or makes:
+            results = _alias(result if isinstance(result, tuple | list) else [result])
+            reads = set() if kernel._schema.name in _READ_ONLY_THE_SHAPE else reads
+            options = {name: _alias(value) for name, value in kwargs.items()}
+            self.calls.append(_Call(kernel, _alias(args), options, results, reads, changes, makes))
+        return result
+
+
+def _compile(calls: list[_Call], outputs: set[int]) -> list[Callable[[], Any]]:
+    calls = _without_constants(_without_dead_ends(calls, outputs))
+    _share_memory(calls, outputs)
+    return [_bind(call) for call in calls]
+
+
+def _without_dead_ends(calls: list[_Call], outputs: set[int]) -> list[_Call]:
+    made = {place for call in calls for place in call.makes}
+    needed, kept = set(outputs), []
+    for call in reversed(calls):
+        if call.is_random or call.changes - made or (call.changes | call.makes) & needed:
+            needed |= call.reads
+            kept.append(call)
+    return kept[::-1]
+
+
+def _without_constants(calls: list[_Call]) -> list[_Call]:
+    changed = {place for call in calls for place in call.changes}
+    constants: set[int] = set()
+    kept = []
+    for call in calls:
+        if call.is_random or call.changes or call.makes & changed or call.reads - constants:
+            kept.append(call)
+        else:
+            constants |= call.makes
+    return kept
+
+
+def _share_memory(calls: list[_Call], outputs: set[int]) -> None:
+    """Gives each new tensor the memory of one that is done with, so that the whole stays in the cache."""
+    last_use = {place: index for index, call in enumerate(calls) for place in call.reads | call.makes}
+    homes: dict[int, torch.UntypedStorage] = {}
+    free: defaultdict[int, list[torch.UntypedStorage]] = defaultdict(list)
+    for index, call in enumerate(calls):
+        for tensor in _tensors([call.args, call.kwargs, call.results]):
+            storage = tensor.untyped_storage()
+            place = storage.data_ptr()
+            if place in call.makes and place not in outputs and place not in homes:
+                spare = free[storage.nbytes()]
+                homes[place] = spare.pop() if spare else storage
+            if place in homes:
+                tensor.set_(homes[place], tensor.storage_offset(), tensor.shape, tensor.stride())
+        for place in call.reads | call.makes:
+            if place in homes and last_use[place] == index:
+                free[homes[place].nbytes()].append(homes[place])
+
+
+def _bind(call: _Call) -> Callable[[], Any]:
+    """The call, writing to the places that it was recorded with."""
+    kernel, args, kwargs, results = call[:4]
+    if not call.makes:
+        return partial(kernel._op, *args, **kwargs)
+    if kernel._schema.name in _COPIES:
+        return partial(Tensor.copy_, *results, args[0])
+    if variant := _out_variant(kernel):
+        writer, names = variant
+        return partial(writer._op, *args, **kwargs, **dict(zip(names, results, strict=True)))
+
+    def run_and_copy() -> None:
+        fresh = kernel._op(*args, **kwargs)
+        for place, value in zip(results, fresh if isinstance(fresh, tuple | list) else [fresh], strict=True):
+            if place is not None:
+                place.copy_(value)
+
+    return run_and_copy
+
+
+@cache
+def _out_variant(kernel: OpOverload) -> tuple[OpOverload, list[str]] | None:
+    """The same kernel with `out=` arguments, and their names. Those that torch generates only copy."""
+    for name in kernel.overloadpacket.overloads():
+        other = getattr(kernel.overloadpacket, name)
+        outs = [argument.name for argument in other._schema.arguments if argument.is_out]
+        if outs and torch.Tag.generated not in other.tags and _signature(other) == _signature(kernel):
+            return other, outs
+    return None
+
+
+def _signature(kernel: OpOverload) -> list[tuple[str, str]]:
+    return [(argument.name, str(argument.type)) for argument in kernel._schema.arguments if not argument.is_out]
+
+
+@cache
+def _argument_names(kernel: OpOverload) -> list[str]:
+    return [argument.name for argument in kernel._schema.arguments]
+
+
+@cache
+def _changed_names(kernel: OpOverload) -> list[str]:
+    return [each.name for each in kernel._schema.arguments if each.alias_info and each.alias_info.is_write]
+
+
+def _alias(value: Any) -> Any:
+    """New tensors on the same memory, which can be moved without moving the caller's."""
+    if isinstance(value, tuple | list):
+        return [_alias(part) for part in value]
+    return value.data if isinstance(value, Tensor) else value
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    if isinstance(value, Tensor):
+        return [value]
+    if isinstance(value, tuple | list | dict):
+        return [tensor for part in (value.values() if isinstance(value, dict) else value) for tensor in _tensors(part)]
+    return _tensors(vars(value)) if hasattr(value, "__dict__") else []
+
+
+def _places(tensors: Iterable[Tensor]) -> set[int]:
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors}
