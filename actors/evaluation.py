@@ -1,6 +1,9 @@
 """Plays greedy episodes on frozen weights. Nothing that happens here reaches replay."""
 
-from collections.abc import Callable, Iterator
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +27,8 @@ class Wave(NamedTuple):
     capped: int  # episodes that were cut at the step limit
 
 
-ABANDONED = Wave([], 0, 0)
+def joined(waves: Iterable[Wave]) -> Wave:
+    return Wave(*(functools.reduce(operator.add, field) for field in zip(Wave([], 0, 0), *waves, strict=True)))
 
 
 def play_wave(
@@ -58,7 +62,8 @@ class Evaluator:
         settings = plan.settings
         self.max_steps = settings.eval_max_steps
         self.rng = seeds.generator(settings.seed, "evaluation", serial, plan.epoch)
-        self.envs = make_envs(plan.env, settings, min(settings.eval_episodes, settings.envs_per_worker))
+        quota = math.ceil(settings.eval_episodes / (1 if settings.workers == 0 else settings.evaluators))
+        self.envs = make_envs(plan.env, settings, min(quota, settings.envs_per_worker))
         self.policy = build_adapted_policy(settings, plan.spaces)
 
     def begin(self, state: State, episodes: int) -> None:
@@ -73,7 +78,7 @@ class Evaluator:
 
     def play(self, state: State, episodes: int, abandon: Callable[[], bool] = lambda: False) -> Wave:
         self.begin(state, episodes)
-        return self.advance(abandon) or ABANDONED
+        return self.advance(abandon) or joined([])
 
     def close(self) -> None:
         self.envs.close()

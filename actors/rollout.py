@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from rollcast.exploration.registry import build_agent
 from rollcast.exploration.strategy import Choice
 from rollcast.plan import Plan
 from rollcast.policies.frames import FrameStack
+from rollcast.policies.precision import mixed_precision
 from rollcast.policies.tape import can_tape
 from rollcast.trajectory import Orders, Trajectory
 
@@ -65,7 +67,8 @@ class Rollout:
         self.fresh = np.ones(self.envs.count, bool)
         # A strategy that prepares each pass changes it, and a user's may keep the tensors that it is handed.
         tape = can_tape(self.strategy) and not self.strategy.defines("before_compute_actions")
-        self._distribution = self.policy.for_batches_like(self.frames.peek(self.obs), lambda whole: whole, tape)
+        precision = partial(mixed_precision, self.policy, settings, torch.device("cpu"))
+        self._distribution = self.policy.for_batches_like(self.frames.peek(self.obs), lambda it: it, tape, precision)
 
     @torch.no_grad()
     def collect(self, orders: Orders, cut_short: Callable[[], bool] = lambda: False) -> Trajectory:

@@ -15,13 +15,15 @@ from rollcast.learner.algorithms.sac import SAC
 from rollcast.learner.algorithms.vtrace import VTrace
 from rollcast.learner.graph import Graphed
 from rollcast.learner.optimizer import Target
-from rollcast.learner.precision import mixed_precision
 from rollcast.learner.replay import Replay
+from rollcast.policies.precision import mixed_precision
 from rollcast.policies.tape import Tape, can_tape
 from rollcast.settings import Settings
 from rollcast.windows import Windows
 
 RULES: dict[str, Callable[[Any, Settings], Rule]] = {"dqn": DQN, "ddpg": DDPG, "sac": SAC, "vtrace": VTrace}
+
+BRANCHED_WORK = 2**30  # samples times weights; beyond it one kernel fills the GPU
 
 Metrics = dict[str, torch.Tensor]
 Step = Callable[[], Any]
@@ -29,7 +31,7 @@ Record = TypeVar("Record", bound=tuple)
 
 
 class Engine:
-    """Runs updates in rounds, which share one draw from replay, one pass through the target networks, and one launch."""
+    """Runs updates in rounds, which share one draw from replay, one pass for their targets, and one launch."""
 
     def __init__(self, settings: Settings, agent: Agent, replay: Replay, device: torch.device) -> None:
         self.policy, self.replay, self.device = agent.policy, replay, device
@@ -40,11 +42,12 @@ class Engine:
         self.trained = [(each, optimizer) for each in strategies if (optimizer := each.get_exploration_optimizer())]
         self.every_obs = self.rule.every_obs or bool(self.bonuses or self.trained)
         ours = can_tape(agent.policy, *self.bonuses, *(strategy for strategy, _ in self.trained))
-        mixed = partial(mixed_precision, agent.policy, settings.atoms, device)
-        self.precision: Callable[[], Any] = mixed if settings.mixed_precision and ours else nullcontext
+        mixed = partial(mixed_precision, agent.policy, settings, device)
+        self.precision: Callable[[], Any] = mixed if ours else nullcontext
         self.capture: Callable[[Step], Step] = _eager
         if device.type == "cuda" and settings.cuda_graph:
-            self.capture = Graphed
+            small = settings.batch_size * sum(map(torch.numel, agent.policy.parameters())) < BRANCHED_WORK
+            self.capture = partial(Graphed, branched=ours and small and not replay.obs_spec.has_images)
         elif device.type == "cpu" and ours:
             self.capture = Tape
         self.staged = replay.device != device

@@ -1,11 +1,13 @@
 """Replays a function's GPU work as one CUDA graph."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from contextlib import nullcontext
+from typing import Any, Generic, TypeVar
 
 import torch
 
 from rollcast.errors import RunFailed
+from rollcast.learner.branches import Branches
 
 EAGER_CALLS = 3  # lazy set-up, such as cuBLAS handles and optimiser state, must be done before capture
 
@@ -18,8 +20,10 @@ class Graphed(Generic[Result]):
     The result's tensors are reused: each call overwrites the last one's.
     """
 
-    def __init__(self, function: Callable[[], Result]) -> None:
+    def __init__(self, function: Callable[[], Result], branched: bool = False) -> None:
+        """`branched` is faster for small networks, and keeps all of a call's tensors in memory at once."""
         self.function = function
+        self.layout: Any = Branches() if branched else nullcontext()
         self.calls = 0
         self.stream = torch.cuda.Stream()
         self.graph = torch.cuda.CUDAGraph()
@@ -30,9 +34,9 @@ class Graphed(Generic[Result]):
         self.calls += 1
         if self.calls <= EAGER_CALLS:
             self.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self.stream):
+            with torch.cuda.stream(self.stream), self.layout:
                 self.result = self.function()
-            torch.cuda.current_stream().wait_stream(self.stream)
+            torch.cuda.synchronize()
         else:
             if self.calls == EAGER_CALLS + 1:
                 self._capture()
@@ -44,7 +48,7 @@ class Graphed(Generic[Result]):
 
     def _capture(self) -> None:
         try:
-            with torch.cuda.graph(self.graph, stream=self.stream):  # records, and runs nothing
+            with torch.cuda.graph(self.graph, stream=self.stream), self.layout:  # records, and runs nothing
                 self.result = self.function()
         except RuntimeError as error:
             raise RunFailed(

@@ -47,11 +47,15 @@ class Adam:
         excess = (gradient.norm() / MAX_GRADIENT_NORM).clamp(min=1)
         self.steps += 1
         self.calls += 1
-        pieces = [list(flat.split(self._piece)) for flat in (self.weights, gradient, self.momentum, self.variance)]
+        flats = (self.weights, gradient, self.momentum, self.variance)
+        weights, gradients, momentum, variance = (flat.split(self._piece) for flat in flats)
         torch._fused_adam_(
-            *pieces,
+            weights,
+            gradients,
+            momentum,
+            variance,
             [],
-            [self.steps] * len(pieces[0]),
+            [self.steps] * len(weights),
             lr=self.learning_rate,
             beta1=0.9,
             beta2=0.999,

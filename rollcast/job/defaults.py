@@ -16,6 +16,7 @@ from rollcast.policies.spaces import Spaces
 from rollcast.settings import ALGOS, LIMITS, Settings
 
 STEP_BUDGET = 1_000_000
+QUICK_EVALUATION_SECONDS = 10
 BUILD_SECONDS = 30  # for all of a worker's envs
 LARGE_IMAGES = {"hidden_sizes": (512,), "learning_rate": 2.5e-4, "target_update_rate": 0.01}
 REPLAY_BYTES = 8 * 10**9
@@ -64,11 +65,21 @@ def _fleet(given: Settings, facts: EnvFacts, device: str, on_cluster: bool) -> d
     envs = _stated(given, "envs_per_worker", _envs_per_worker(facts))
     longest_pause = envs * (10 * (facts.step_seconds + facts.reset_seconds) + facts.build_seconds / 2)
     enough = math.ceil(facts.step_seconds * LEARNER_STEPS_PER_SECOND[device])
+    workers = None if on_cluster else max(1, min(usable_cores() - 1, enough))
     return {
-        "workers": None if on_cluster else max(1, min(usable_cores() - 1, enough)),
+        "workers": workers,
+        "evaluators": _evaluators(given, facts, given.workers or workers, on_cluster),
         "envs_per_worker": envs,
         "hang_seconds": max(given.hang_seconds, round(longest_pause)),
     }
+
+
+def _evaluators(given: Settings, facts: EnvFacts, workers: int | None, on_cluster: bool) -> int:
+    """Alone, an evaluator would fall far behind a fleet on a slow env. On a cluster they share the head's cores."""
+    if facts.step_seconds * given.eval_episodes * (facts.time_limit or given.eval_max_steps) < QUICK_EVALUATION_SECONDS:
+        return 1
+    beside = min(workers or usable_cores(), usable_cores()) if on_cluster else workers or 1
+    return min(given.eval_episodes, math.ceil(beside / 2))
 
 
 def _envs_per_worker(facts: EnvFacts) -> int:
@@ -78,7 +89,7 @@ def _envs_per_worker(facts: EnvFacts) -> int:
 
 
 def _hidden_sizes(spaces: Spaces) -> tuple[int, ...]:
-    if any(leaf.kind == "image" for leaf in spaces.obs.leaves):
+    if spaces.obs.has_images:
         return (128,)  # after the convolutions
     size = sum(math.prod(leaf.shape) for leaf in spaces.obs.leaves) + spaces.action.size
     return (64 if size <= 6 else 128 if size <= 12 else 256,) * 2

@@ -24,7 +24,7 @@ class Network(nn.Module):
         if settings.encoder:
             self.encoder = resolve(settings.encoder)(spec.input_shape)
         else:
-            self.encoder = ImageEncoder(spec) if any(leaf.kind == "image" for leaf in spec.leaves) else None
+            self.encoder = ImageEncoder(spec) if spec.has_images else None
         width = self._measure_encoder() + action_size
         layers: list[nn.Module] = []
         for size in settings.hidden_sizes:

@@ -135,6 +135,10 @@ class ObsSpec:
         return (sum(map(math.prod, shapes)),) if self.packed else shapes[0]
 
     @cached_property
+    def has_images(self) -> bool:
+        return any(leaf.kind == "image" for leaf in self.leaves)
+
+    @cached_property
     def mask_size(self) -> int:
         return self.leaves[-1].shape[0] if self.leaves[-1].is_mask else 0
 

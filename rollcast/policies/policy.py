@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -68,12 +68,21 @@ class Policy(nn.Module):
         return distribution
 
     def for_batches_like(
-        self, example: np.ndarray, read: Callable[[Distribution], Result], tape: bool = True
+        self,
+        example: np.ndarray,
+        read: Callable[[Distribution], Result],
+        tape: bool = True,
+        precision: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> Callable[[np.ndarray], Result]:
-        """`read(self.distribution(obs))` for arrays of one shape, fast. Each call may overwrite the last's result."""
-        if tape and not self.training and not self.reward_scale.is_cuda and can_tape(self):
-            return taped(lambda obs: read(self.distribution(obs)), example)
-        return torch.no_grad()(lambda obs: read(self.distribution(self._tensor(obs))))
+        """`read(self.distribution(obs))` for arrays of one shape, on a tape in that `precision` where one is safe."""
+        if not tape or self.training or self.reward_scale.is_cuda or not can_tape(self):
+            return torch.no_grad()(lambda obs: read(self.distribution(self._tensor(obs))))
+
+        def forward(obs: Tensor) -> Result:
+            with precision():
+                return read(self.distribution(obs))
+
+        return taped(forward, example)
 
     def actions(self, obs: Tensor) -> Tensor:
         """Sampled, or greedy in deterministic mode. Box actions are differentiable."""

@@ -5,7 +5,7 @@ has a fixed place, so views and constants cost nothing, and kernels whose result
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from rollcast.policies.kernels import KernelWatcher, places, reads_and_changes, tensors
 
 Result = TypeVar("Result")
 
 _COPIES = ("aten::_to_copy", "aten::clone")
-_READ_ONLY_THE_SHAPE = ("aten::ones_like", "aten::zeros_like", "aten::new_zeros")
 
 
 def can_tape(*modules: nn.Module) -> bool:
@@ -46,7 +46,7 @@ class Tape(Generic[Result]):
         elif self._warm:
             with _Recorder() as recorder:
                 self._result = self.function()
-            self._steps = _compile(recorder.calls, _places(_tensors(self._result)))
+            self._steps = _compile(recorder.calls, places(self._result))
         else:  # what is made on first use, such as an optimiser's state, must not be made again by the tape
             self._result, self._warm = self.function(), True
         return self._result
@@ -68,7 +68,7 @@ class _Call(NamedTuple):
     kernel: OpOverload
     args: list[Any]
     kwargs: dict[str, Any]
-    results: list[Tensor | None]
+    results: list[Any]  # tensors, and None for those not asked for
     reads: set[int]  # places in memory
     changes: set[int]
     makes: set[int]
@@ -78,33 +78,21 @@ class _Call(NamedTuple):
         return torch.Tag.nondeterministic_seeded in self.kernel.tags
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(KernelWatcher):
     """It holds every tensor that it sees, so that no place is used twice."""
 
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[_Call] = []
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch would import its compiler, which takes seconds
-
-    def __torch_dispatch__(self, kernel: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        result = kernel(*args, **kwargs)
-        if kernel.is_view or torch.Tag.inplace_view in kernel.tags:
-            return result
+    def run(self, kernel: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if torch.Tag.data_dependent_output in kernel.tags or torch.Tag.dynamic_output_shape in kernel.tags:
             raise RuntimeError(f"{kernel} depends on values, and cannot be taped.")
-        reads = _places(_tensors([args, kwargs]))
-        given = dict(zip(_argument_names(kernel), args, strict=False)) | kwargs
-        changes = _places(_tensors([given.get(name) for name in _changed_names(kernel)]))
-        makes = _places(_tensors(result)) - reads
-        if changes or makes:
-            results = _alias(result if isinstance(result, tuple | list) else [result])
-            reads = set() if kernel._schema.name in _READ_ONLY_THE_SHAPE else reads
-            options = {name: _alias(value) for name, value in kwargs.items()}
-            self.calls.append(_Call(kernel, _alias(args), options, results, reads, changes, makes))
+        reads, changes = reads_and_changes(kernel, args, kwargs)
+        result = kernel(*args, **kwargs)
+        results = _alias(result if isinstance(result, tuple | list) else [result])
+        options = {name: _alias(value) for name, value in kwargs.items()}
+        self.calls.append(_Call(kernel, _alias(args), options, results, reads, changes, places(results) - reads))
         return result
 
 
@@ -142,7 +130,7 @@ def _share_memory(calls: list[_Call], outputs: set[int]) -> None:
     homes: dict[int, torch.UntypedStorage] = {}
     free: defaultdict[int, list[torch.UntypedStorage]] = defaultdict(list)
     for index, call in enumerate(calls):
-        for tensor in _tensors([call.args, call.kwargs, call.results]):
+        for tensor in tensors([call.args, call.kwargs, call.results]):
             storage = tensor.untyped_storage()
             place = storage.data_ptr()
             if place in call.makes and place not in outputs and place not in homes:
@@ -161,7 +149,7 @@ def _bind(call: _Call) -> Callable[[], Any]:
     if not call.makes:
         return partial(kernel._op, *args, **kwargs)
     if kernel._schema.name in _COPIES:
-        return partial(Tensor.copy_, *results, args[0])
+        return partial(results[0].copy_, args[0])
     if variant := _out_variant(kernel):
         writer, names = variant
         return partial(writer._op, *args, **kwargs, **dict(zip(names, results, strict=True)))
@@ -190,30 +178,8 @@ def _signature(kernel: OpOverload) -> list[tuple[str, str]]:
     return [(argument.name, str(argument.type)) for argument in kernel._schema.arguments if not argument.is_out]
 
 
-@cache
-def _argument_names(kernel: OpOverload) -> list[str]:
-    return [argument.name for argument in kernel._schema.arguments]
-
-
-@cache
-def _changed_names(kernel: OpOverload) -> list[str]:
-    return [each.name for each in kernel._schema.arguments if each.alias_info and each.alias_info.is_write]
-
-
 def _alias(value: Any) -> Any:
     """New tensors on the same memory, which can be moved without moving the caller's."""
     if isinstance(value, tuple | list):
         return [_alias(part) for part in value]
     return value.data if isinstance(value, Tensor) else value
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value]
-    if isinstance(value, tuple | list | dict):
-        return [tensor for part in (value.values() if isinstance(value, dict) else value) for tensor in _tensors(part)]
-    return _tensors(vars(value)) if hasattr(value, "__dict__") else []
-
-
-def _places(tensors: Iterable[Tensor]) -> set[int]:
-    return {tensor.untyped_storage().data_ptr() for tensor in tensors}

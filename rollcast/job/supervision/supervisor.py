@@ -14,6 +14,7 @@ from rollcast.job.supervision.evaluations import Evaluations
 from rollcast.job.supervision.faults import Fault
 from rollcast.job.supervision.fleet import Fleet
 from rollcast.job.supervision.keeper import Keeper
+from rollcast.job.supervision.panel import Panel
 from rollcast.job.supervision.site import Site
 from rollcast.learner.host import HALTED
 from rollcast.plan import Plan
@@ -34,7 +35,8 @@ class Supervisor:
         self._reviewed_at, self._all_placed_at, self._waiting = -math.inf, time.monotonic(), ""
         self._final_row: dict[str, Any] | None = None
         self._review()
-        self.evaluations = Evaluations(plan, site, self.keeper, recorder, interrupts.requested)
+        self.panel = Panel(plan, site, recorder)
+        self.evaluations = Evaluations(self.panel, self.keeper, recorder.judge, interrupts.requested)
 
     def run(self) -> None:
         try:
@@ -127,9 +129,9 @@ class Supervisor:
     def _dismiss(self) -> None:
         built = [post.actor for post in self.fleet.posts if post.phase in ("idle", "streaming")]
         if self.keeper.endpoint:  # closing it ends the streams, which frees the workers to close their envs
-            calls = [actor.close.remote() for actor in (self.keeper.actor, self.evaluations.actor, *built)]
+            calls = [actor.close.remote() for actor in (self.keeper.actor, *self.panel.actors(), *built)]
             ray.wait(calls, num_returns=len(calls), timeout=CLOSE_SECONDS)
-        for actor in (self.keeper.actor, self.evaluations.actor, *self.fleet.actors()):
+        for actor in (self.keeper.actor, *self.panel.actors(), *self.fleet.actors()):
             ray.kill(actor)
         self.site.leave()
         if self.desk:
