@@ -7,7 +7,7 @@ STUBS := stream_pb2.py stream_pb2.pyi stream_pb2_grpc.py
 GENERATE = $(PROTOC) -m grpc_tools.protoc -I. --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) \
 	rollcast/protos/stream.proto
 
-.PHONY: setup demo test test-cluster lint format protos check-protos docs benchmark
+.PHONY: setup demo test test-cluster lint format protos check-protos docs benchmark benchmark-features benchmark-gpu
 
 setup: $(READY)
 
@@ -55,4 +55,10 @@ docs: $(READY)
 	$(BIN)/python docs/settings_page.py
 
 benchmark: $(READY)
-	$(BIN)/python benchmarks/time_to_target.py
+	$(BIN)/python benchmarks/compare.py
+
+benchmark-features: $(READY)
+	$(BIN)/python benchmarks/features.py
+
+benchmark-gpu: $(READY)
+	$(BIN)/python benchmarks/gpu.py

@@ -33,20 +33,42 @@ class Numbered(gym.Env):
         return np.array([self.who, self.episode, self.t], np.float64)
 
 
-class Frames(gym.Env):
-    """Pictures of noise, in an episode that never ends."""
+class Noise(gym.Env):
+    """Observations of noise, in episodes of one length. A few are drawn ahead, so that a step costs almost nothing."""
 
-    action_space = gym.spaces.Discrete(4)
+    LENGTH = 200
 
-    def __init__(self, shape=(84, 84)):
-        self.observation_space = gym.spaces.Box(0, 255, tuple(shape), np.uint8)
+    def __init__(self, observation_space, actions=4):
+        self.observation_space, self.action_space = observation_space, gym.spaces.Discrete(actions)
+        self.observations = itertools.cycle([observation_space.sample() for _ in range(7)])
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self.step(0)[0], {}
+        self.t = 0
+        return next(self.observations), {}
 
     def step(self, action):
-        return self.np_random.integers(256, size=self.observation_space.shape, dtype=np.uint8), 1.0, False, False, {}
+        self.t += 1
+        return next(self.observations), 1.0, False, self.t == self.LENGTH, {}
+
+
+class Frames(Noise):
+    def __init__(self, shape=(84, 84)):
+        super().__init__(gym.spaces.Box(0, 255, tuple(shape), np.uint8))
+
+
+class Wide(Noise):
+    def __init__(self):
+        super().__init__(gym.spaces.Box(-1, 1, (512,)), actions=18)
+
+
+class Mixed(Noise):
+    """A Dict of two vectors and a choice, and of a picture too if that has a `side`."""
+
+    def __init__(self, side=0):
+        parts = {name: gym.spaces.Box(-1, 1, (size,)) for name, size in (("joints", 12), ("goal", 3))}
+        picture = {"camera": gym.spaces.Box(0, 255, (side, side, 3), np.uint8)} if side else {}
+        super().__init__(gym.spaces.Dict(parts | picture | {"mode": gym.spaces.Discrete(5)}))
 
 
 class Waits(gym.Wrapper):

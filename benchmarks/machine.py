@@ -5,7 +5,8 @@ import platform
 import re
 import shutil
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -14,6 +15,17 @@ PACKAGES = ("rollcast", "stable-baselines3", "sbx-rl", "torchrl", "ray", "torch"
 
 def cores() -> list[int]:
     return sorted(os.sched_getaffinity(0))
+
+
+@contextmanager
+def pinned(allowed: list[int]) -> Iterator[None]:
+    """Holds this thread to some cores, and with it any process that it starts."""
+    before = cores()
+    os.sched_setaffinity(0, allowed)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def hardware() -> str:

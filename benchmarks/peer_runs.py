@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from machine import cores
+from machine import cores, pinned
 from runs import HERE
 
 ENVIRONMENTS = HERE.parent / "build" / "peers"
@@ -45,20 +45,20 @@ class Peers:
         """The job is pinned to `core_count` cores, with as many threads. By default it has them all."""
         allowed = cores()[:core_count]
         search_path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
-        done = subprocess.run(
-            [self.python(peer), "-m", f"peers.{MODULES[peer]}", json.dumps({"kind": kind, **job})],
-            env=os.environ | {"PYTHONPATH": search_path, "OMP_NUM_THREADS": str(len(allowed)), "PEER": peer},
-            preexec_fn=lambda: os.sched_setaffinity(0, allowed),
-            capture_output=True,
-            text=True,
-            timeout=JOB_SECONDS,
-            check=False,
-        )
+        command = [self.python(peer), "-m", f"peers.{MODULES[peer]}", json.dumps({"kind": kind, **job})]
+        env = os.environ | {"PYTHONPATH": search_path, "OMP_NUM_THREADS": str(len(allowed)), "PEER": peer}
+        with pinned(allowed):
+            done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=JOB_SECONDS, check=False)
         if done.returncode:
             raise RuntimeError(f"{peer} failed:\n{done.stdout[-2000:]}{done.stderr[-4000:]}")
         answer = json.loads(done.stdout.splitlines()[-1])
         self.versions[peer] = answer["versions"]
         return answer["result"]
+
+    def fastest(self, peer: str, kind: str, **job: Any) -> dict[str, Any]:
+        """The result with the higher rate, of one core's and of all the cores'."""
+        results = [self.run(peer, kind, count, **job) | {"cores": count} for count in sorted({1, len(cores())})]
+        return max(results, key=lambda result: result["rate"]) | {"rates_tried": [each["rate"] for each in results]}
 
 
 if __name__ == "__main__":

@@ -75,6 +75,10 @@ class Running:
     def last(self) -> dict[str, Any]:
         return (rows(self.run) or [{}])[-1]
 
+    def row_where(self, wanted: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
+        """Waits until the newest row of metrics is such a one."""
+        return self.wait_until(lambda: (row := self.last()) and wanted(row) and row)
+
     def wait_until(self, condition: Callable[[], Any], seconds: float = 120) -> Any:
         deadline = time.monotonic() + seconds
         while not (result := condition()):
@@ -96,3 +100,19 @@ def running(run: Path, *args: object) -> Iterator[Running]:
             if process.poll() is None:
                 process.send_signal(signal.SIGINT)
                 process.wait(300)
+
+
+def as_flags(settings: dict[str, Any]) -> list[str]:
+    return [f"--set={name}={json.dumps(value)}" for name, value in settings.items()]
+
+
+def steady_rows(env: str, seconds: float, *flags: object) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The rows of metrics that open and close a spell of training. It opens once the warm-up has been worked off."""
+    with scratch_run() as folder, running(folder, env, "--seed", 0, "--steps", 10**12, *flags) as run:
+        begun = run.row_where(lambda row: row["updates"])
+        first = run.row_where(lambda row: row["env_steps"] > begun["env_steps"])
+        return first, run.row_where(lambda row: row["train_seconds"] > first["train_seconds"] + seconds)
+
+
+def per_second(first: dict[str, Any], last: dict[str, Any], count: str) -> float:
+    return (last[count] - first[count]) / (last["train_seconds"] - first["train_seconds"])

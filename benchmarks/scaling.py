@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from machine import hardware
-from runs import HERE, running
+from runs import HERE, per_second, running
 
 SECONDS = 10
 
@@ -13,13 +13,9 @@ SECONDS = 10
 def steps_per_second(workers: int, scratch: Path) -> float:
     waits = f"wrappers={HERE / 'envs.py'}:Waits"
     with running(scratch / str(workers), "CartPole-v1", "--set", waits, "--workers", workers, "--steps", 10**9) as run:
-        run.wait_until(
-            lambda: run.last().get("workers") == workers and run.last()["updates"] and "eval_return" in run.last()
-        )
-        first = run.last()
-        run.wait_until(lambda: run.last()["train_seconds"] >= first["train_seconds"] + SECONDS)
-        last = run.last()
-    return (last["env_steps"] - first["env_steps"]) / (last["train_seconds"] - first["train_seconds"])
+        first = run.row_where(lambda row: row["workers"] == workers and row["updates"] and "eval_return" in row)
+        last = run.row_where(lambda row: row["train_seconds"] >= first["train_seconds"] + SECONDS)
+    return per_second(first, last, "env_steps")
 
 
 if __name__ == "__main__":

@@ -3,16 +3,24 @@
 import time
 from collections.abc import Callable
 
-WARMUP_CALLS = 6  # enough for lazy set-up, compilation and the capture of a CUDA graph
+WARMUP_CALLS = {"cpu": 2, "cuda": 6}  # enough for lazy set-up, compilation and the capture of a CUDA graph
 WARMUP_SHARE = 0.2  # of the time that is measured
 
 
 def rate(work: Callable[[], int], seconds: float, device: str = "cpu") -> float:
     """Units a second, where each call of `work` returns how many it did."""
-    for _ in range(WARMUP_CALLS):
+    for _ in range(WARMUP_CALLS[device]):
         work()
     _spell(work, WARMUP_SHARE * seconds, device)
     return _spell(work, seconds, device)
+
+
+def microseconds(call: Callable[[], object], seconds: float) -> float:
+    def once() -> int:
+        call()
+        return 1
+
+    return 1e6 / rate(once, seconds)
 
 
 def _spell(work: Callable[[], int], seconds: float, device: str) -> float:

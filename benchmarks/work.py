@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 GAMMA = 0.99
 LEARNING_RATE = 3e-4
 TARGET_RATE = 0.005
+EPSILON = 0.05
+NOISE = 0.1
+ENVS = 32  # stepped together; a peer then makes all the updates that those steps call for
 FRAMES = "Frames"  # in place of an env's id: four stacked frames of noise, through the Nature network
 
 
@@ -21,6 +24,10 @@ class Work(NamedTuple):
     def label(self) -> str:
         network = "Atari CNN" if self.env == FRAMES else "x".join(map(str, self.hidden))
         return f"{self.algo.upper()}, {network}, batch {self.batch}"
+
+    @property
+    def round_updates(self) -> int:
+        return ENVS // self.steps_per_update
 
     def settings(self) -> dict[str, Any]:
         """Rollcast's, without the parts that its defaults add."""

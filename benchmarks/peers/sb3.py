@@ -4,25 +4,33 @@ import importlib
 import os
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from envs import Frames
 from peers.jobs import serve
-from timing import rate
-from work import FRAMES, GAMMA, LEARNING_RATE, Work
+from peers.watch import Watch
+from peers.zoo import ZOO
+from timing import microseconds, rate
+from work import ENVS, EPSILON, FRAMES, GAMMA, LEARNING_RATE, NOISE, Work
 
+BUDGET = 10**8  # steps; a limit on time comes first
 library = importlib.import_module("sbx" if os.environ.get("PEER") == "sbx" else "stable_baselines3")
 
 
 def build(algo: str, env: Any, hidden: list[int], **settings: Any) -> Any:
     if algo == "ddpg":
-        settings["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, 0.1))
+        settings["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, NOISE))
     kind, policy = getattr(library, algo.upper()), "MlpPolicy"
     if env == FRAMES:  # its encoder ends in the dense layer of 512
         env, policy, hidden = Frames((4, 84, 84)), "CnnPolicy", hidden[1:]
-    return kind(policy, env, policy_kwargs={"net_arch": hidden}, **{"device": "cpu"} | settings)
+    model = kind(policy, env, policy_kwargs={"net_arch": hidden}, **{"device": "cpu"} | settings)
+    model.set_logger(Logger(None, []))  # or each call of `learn` makes a folder
+    return model
 
 
 def build_for(work: Work, env: Any, **settings: Any) -> Any:
@@ -35,14 +43,48 @@ def updates(work: dict, device: str, seconds: float) -> dict:
     torch.set_float32_matmul_precision("high")
     torch.backends.cudnn.benchmark = True
     model = build_for(job, job.env, device=device, learning_starts=2 * job.capacity).learn(job.capacity)
-    steps = 1 if job.env == FRAMES else 16
+    count = 1 if job.env == FRAMES else 16
 
     def train() -> int:
-        model.train(gradient_steps=steps, batch_size=job.batch)
-        return steps
+        model.train(gradient_steps=count, batch_size=job.batch)
+        return count
 
     return {"rate": rate(train, seconds, device)}
 
 
+def steps(work: dict, seconds: float) -> dict:
+    job = Work(**work)
+    env = DummyVecEnv([lambda: gym.make(job.env, disable_env_checker=True)] * ENVS)
+    own = {"exploration_initial_eps": EPSILON, "exploration_final_eps": EPSILON} if job.algo == "dqn" else {}
+    model = build_for(job, env, learning_starts=job.warmup, train_freq=1, gradient_steps=job.round_updates, **own)
+    model.learn(job.warmup + ENVS)
+    steps_before, updates_before = model.num_timesteps, model._n_updates
+
+    def one_round() -> int:
+        model.learn(ENVS, reset_num_timesteps=False)
+        return ENVS
+
+    measured = rate(one_round, seconds)
+    ratio = (model.num_timesteps - steps_before) / (model._n_updates - updates_before)
+    return {"rate": measured, "steps_per_update": ratio}
+
+
+def to_target(env: str, target: float, limit: float, seed: int) -> dict:
+    settings = dict(ZOO[env])
+    if "exploration_steps" in settings:
+        settings["exploration_fraction"] = settings.pop("exploration_steps") / BUDGET
+    model = build(env=env, seed=seed, **settings)
+    watch = Watch(env, target, limit, seed)
+    model.learn(BUDGET, watch)
+    counts = {"env_steps": model.num_timesteps, "updates": model._n_updates}
+    return {name: getattr(watch, name) for name in ("solved", "train_seconds", "eval_seconds", "score")} | counts
+
+
+def predict(work: dict, seconds: float) -> dict:
+    model = build_for(Work(**work), work["env"])
+    obs = np.zeros(model.observation_space.shape, np.float32)
+    return {"microseconds": microseconds(lambda: model.predict(obs, deterministic=True), seconds)}
+
+
 if __name__ == "__main__":
-    serve(updates)
+    serve(updates, steps, to_target, predict)

@@ -3,7 +3,12 @@
 from argparse import Namespace
 from functools import partial
 
+import torch
+
+from rollcast.job.defaults import learner_threads
+
 from envs import Frames
+from learners import filled, make_plan, update_rate
 from suite import Section, noted
 from tables import figure, table, versus
 from work import FRAMES, Work
@@ -18,12 +23,6 @@ PEERS = {"sb3": "SB3", "graphed": "Graphed step, sampled outside"}
 
 
 def ours(work: Work, device: str, seconds: float) -> float:
-    import torch
-
-    from rollcast.job.defaults import learner_threads
-
-    from learners import filled, make_plan, update_rate
-
     env = {"env": Frames, "frame_stack": 4} if work.env == FRAMES else {"env": work.env}
     plan = make_plan(**env, **work.settings(), device=device, workers=0)
     torch.set_num_threads(learner_threads(plan))
