@@ -80,7 +80,7 @@ class Broadcaster:
         """Pickles the weights once a version, and only as often as their size can afford."""
         started, worked = time.monotonic(), time.thread_time()
         if self._version != self.learner.updates and started >= self._stale_at:
-            self._version, self._pickle = self.learner.updates, encode_weights(self.learner.snapshot().weights)
+            self._version, self._pickle = self.learner.updates, encode_weights(self.learner.weights())
             sending = len(self._pickle) * len(self.versions) / PUBLISH_BYTES_PER_SECOND
             self._stale_at = started + max(sending, (time.thread_time() - worked) / PUBLISH_SHARE)
 

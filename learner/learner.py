@@ -8,6 +8,7 @@ import torch
 from rollcast import seeds
 from rollcast.errors import BadData, RunFailed
 from rollcast.exploration.registry import build_agent
+from rollcast.learner.averaging import Average
 from rollcast.learner.engine import Engine
 from rollcast.learner.meter import Meter
 from rollcast.learner.optimizer import Adam
@@ -15,6 +16,7 @@ from rollcast.learner.pacing import Pacer
 from rollcast.learner.replay import Replay, row_bytes
 from rollcast.learner.scales import Scales
 from rollcast.plan import Plan
+from rollcast.policies.state import State
 from rollcast.protos.channel import MAX_TRAJECTORY_BYTES
 from rollcast.trajectory import Trajectory, Weights
 
@@ -24,7 +26,7 @@ GPU_REPLAY_SHARE = 0.7  # of the free memory
 
 
 class Snapshot(NamedTuple):
-    weights: Weights
+    policy: State  # with averaged weights
     env_steps: int
     updates: int
 
@@ -47,6 +49,8 @@ class Learner:
             agent.policy.set_state(plan.warm_start)
             self.scales.adopt()
         self.engine = Engine(settings, agent, self.replay, self.device)
+        trained = [part.weights for part in self.engine.rule.parts.values() if isinstance(part, Adam)]
+        self.average = Average(agent.policy, trained, settings.average_updates)
         self.meter = Meter()
 
         # A delayed actor's whole cycle is the least that can run. Two sizes of round make two graphs on CUDA.
@@ -107,6 +111,7 @@ class Learner:
         self._metrics = self.engine.run(updates)
         self.pacer.trained(updates // self.short_round)
         self.updates += updates
+        self.average.follow(updates, self.updates)
         return True
 
     def wants_steps(self, trajectory_steps: int) -> bool:
@@ -147,10 +152,15 @@ class Learner:
                 "Lower learning_rate."
             )
 
-    def snapshot(self) -> Snapshot:
+    def weights(self) -> Weights:
+        """The newest, for workers."""
         self.check_finite()
-        weights = Weights(self.agent.policy.get_state(), self.agent.strategy.get_state(learned_only=True))
-        return Snapshot(weights, self.env_steps, self.updates)
+        return Weights(self.agent.policy.get_state(), self.agent.strategy.get_state(learned_only=True))
+
+    def snapshot(self) -> Snapshot:
+        """To be scored and saved."""
+        self.check_finite()
+        return Snapshot(self.average.get_state(), self.env_steps, self.updates)
 
     def metrics(self) -> dict[str, Any]:
         """The next row of metrics."""

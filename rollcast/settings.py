@@ -151,6 +151,9 @@ class Settings(BaseModel):
     )
 
     # Evaluation
+    average_updates: Count = _setting(
+        1000, "Policies that are scored and saved average the weights of up to this many updates; 1 takes the newest."
+    )
     eval_episodes: Count = _setting(20, "Greedy episodes in one evaluation.")
     evaluators: Count = _setting(
         1, "Processes that share an evaluation's episodes. Derived: for a slow env, one for every two workers."

@@ -41,6 +41,7 @@ def capture(learner: Learner) -> tuple[dict[str, Any], Arrays]:
     tensors = dict(_tensors(learner)) | {"rng/cpu": torch.get_rng_state()}
     if learner.device.type == "cuda":
         tensors["rng/cuda"] = torch.cuda.get_rng_state()
+    tensors |= {f"average/{index}": mean for index, (mean, _) in enumerate(learner.average.pairs)}
     if learner.settings.priority_alpha:
         tensors["priorities"] = learner.replay.priorities.values[: learner.replay.written]
     for index, (_, optimizer) in enumerate(learner.engine.trained):
@@ -64,6 +65,8 @@ def restore(learner: Learner, checkpoint: Checkpoint) -> None:
         if name not in arrays or arrays[name].shape != tensor.shape:
             raise UsageError(f"The checkpoint is of another model than the run's settings describe (see {name}).")
         tensor.detach().copy_(torch.tensor(arrays[name]))
+    for index, (mean, newest) in enumerate(learner.average.pairs):  # a checkpoint need not have one
+        mean.copy_(torch.tensor(arrays[f"average/{index}"]) if f"average/{index}" in arrays else newest)
     for index, strategy in enumerate(learner.agent.strategies):
         saved = _under(arrays, f"strategy/{index}/")
         for name in learner.settings.exploration_args:  # these may have been changed on purpose

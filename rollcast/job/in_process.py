@@ -111,7 +111,7 @@ class _Loop:
             # A short first trajectory starts the clock of `max_seconds`, however slow the env.
             trajectory_steps=learner.trajectory_steps() if self.rollout.steps else 1,
             weights_version=learner.updates,
-            weights=learner.snapshot().weights,
+            weights=learner.weights(),
         )
         trajectory = self.rollout.collect(orders, self.must_stop)
         try:

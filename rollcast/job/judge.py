@@ -38,9 +38,9 @@ class Judge:
 
     def score(self, snapshot: Snapshot, play: Play, abandon: Callable[[], bool]) -> int:
         """Returns the env steps that it took. Weights that have been scored are not scored again."""
-        if snapshot.weights.policy == self._scored or abandon():
+        if snapshot.policy == self._scored or abandon():
             return 0
-        state, size, target = snapshot.weights.policy, self.settings.eval_episodes, self.settings.stop_return
+        state, size, target = snapshot.policy, self.settings.eval_episodes, self.settings.stop_return
         waves: list[Wave] = []
         returns: list[float] = []
 

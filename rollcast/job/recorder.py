@@ -82,10 +82,10 @@ class Recorder:
     def save_last(self, snapshot: Snapshot) -> None:
         self.last, self._saved_at = snapshot, time.monotonic()
         with self._writing("the last policy"):
-            self.folder.save_policy("last", snapshot.weights.policy)
+            self.folder.save_policy("last", snapshot.policy)
             with self._best_lock:  # the evaluations have a thread of their own
                 if not self._has_best:
-                    self.folder.save_policy("best", snapshot.weights.policy)
+                    self.folder.save_policy("best", snapshot.policy)
 
     def notice(self, text: str) -> None:
         self.watcher.on_notice(text)

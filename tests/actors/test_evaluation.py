@@ -24,7 +24,7 @@ def test_evaluation_is_greedy_repeatable_and_raw(algo, strategy):
     stored, actions = learner.replay.written, []
     for seed in (1, 2):
         evaluator = Evaluator(plan._replace(settings=plan.settings.model_copy(update={"seed": seed})))
-        assert evaluator.play(learner.snapshot().weights.policy, 3).returns == [5 * 1234.5] * 3
+        assert evaluator.play(learner.snapshot().policy, 3).returns == [5 * 1234.5] * 3
         actions.append(np.array(evaluator.envs.envs[0].actions).tolist())
     assert actions[0] == actions[1]
     assert learner.replay.written == stored

@@ -82,7 +82,7 @@ def test_the_stored_action_is_the_one_the_env_got_and_the_weights_stay_clean(alg
 
 def test_a_broadcast_leaves_each_workers_own_noise_alone():
     plan = plan_for(envs.NoiseBox, exploration="ou")
-    weights = filled_learner(plan).snapshot().weights
+    weights = filled_learner(plan).weights()
     first, second = (collect(Rollout(plan, serial), 5, weights=weights).action for serial in (0, 1))
     assert not (first == second).all()
 

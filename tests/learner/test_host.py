@@ -143,7 +143,7 @@ def test_a_20_mb_model_and_a_6_mb_trajectory_cross_the_wire():
     plan = plan_for(envs.Large, hidden_sizes=[440], warmup_steps=4000, capacity_steps=4000)
     with fleet(plan) as host, closing(StreamClient(host.opening()[0], 0)) as client:
         orders = client.orders()
-        assert orders.weights == host.snapshot().weights
+        assert orders.weights.policy == host.snapshot().policy
         assert sum(len(data) for _, _, data in orders.weights.policy.values()) > 20e6
         trajectory = Rollout(plan, 0).collect(orders._replace(trajectory_seconds=1e9))
         assert trajectory.obs.nbytes > 6e6

@@ -20,7 +20,7 @@ def test_replay_is_raw_and_one_set_of_statistics_travels(tmp_path):
     stored = live_windows(learner.replay).obs[:, 0, 0]
     assert stored.tolist() == np.concatenate([obs[:-1].ravel() for obs in seen]).tolist()
 
-    weights, rollout = learner.snapshot().weights, Rollout(plan, 0)
+    weights, rollout = learner.weights(), Rollout(plan, 0)
     collect(rollout, 1, weights=decode_weights(encode_weights(weights)))
     save_policy(policy_path(tmp_path, "best"), describe_model(plan.settings), plan.spaces, weights.policy)
     for policy in (learner.agent.policy, rollout.policy, rollcast.load_policy(tmp_path)):

@@ -1,0 +1,31 @@
+"""A running mean of the weights. It plays better and more steadily than the newest, which jitter with each batch."""
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from rollcast.policies.policy import Policy
+from rollcast.policies.state import State, to_state
+
+SPAN = 0.1  # of the updates so far, so that it keeps up with a young run
+
+
+class Average:
+    def __init__(self, policy: Policy, trained: Iterable[Tensor], most_updates: int) -> None:
+        """`trained` are the flat buffers that hold the policy's weights."""
+        self.policy, self.most_updates = policy, most_updates
+        self.pairs = [(flat.clone(), flat) for flat in trained]
+
+    def follow(self, new_updates: int, all_updates: int) -> None:
+        rate = min(1.0, new_updates / min(SPAN * all_updates, self.most_updates))
+        for mean, flat in self.pairs:
+            mean.lerp_(flat, rate)
+
+    def get_state(self) -> State:
+        """The policy's state, with the mean in place of each trained weight."""
+        means = {flat.data_ptr(): mean for mean, flat in self.pairs}
+        tensors = self.policy.state_dict()
+        for name, tensor in tensors.items():
+            if (mean := means.get(tensor.untyped_storage().data_ptr())) is not None:
+                tensors[name] = mean.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        return to_state(tensors)
