@@ -15,8 +15,9 @@ from timing import rate
 
 
 def make_plan(env: Any, **settings: Any) -> Plan:
+    """Planned as for a cluster, which leaves out the check of this machine's memory: that one imports Ray."""
     values = {"env": env, "seed": 0, "device": "cpu", "steps": 10**12, "checkpoint_seconds": None} | settings
-    return planning.make_plan(values, *planning.inspect_env(values), torch.cuda.device_count())
+    return planning.make_plan(values, *planning.inspect_env(values), torch.cuda.device_count(), on_cluster=True)
 
 
 def some_steps(plan: Plan, steps: int) -> Trajectory:
