@@ -10,43 +10,17 @@ import torch
 
 from rollcast import seeds
 from rollcast.actors.envs import make_envs
+from rollcast.actors.episodes import Episodes
 from rollcast.actors.vector import Step
 from rollcast.errors import UsageError
 from rollcast.exploration.registry import build_agent
 from rollcast.exploration.strategy import Choice
 from rollcast.plan import Plan
+from rollcast.policies.distributions import Distribution
 from rollcast.policies.frames import FrameStack
 from rollcast.policies.precision import mixed_precision
 from rollcast.policies.tape import can_tape
 from rollcast.trajectory import Orders, Trajectory
-
-
-class Episodes:
-    """Running totals for each env's episode, and the results of those that have ended."""
-
-    def __init__(self, count: int, gamma: float) -> None:
-        self.gamma = gamma
-        self.total, self.length = np.zeros(count), np.zeros(count, np.int64)
-        # Not cleared at a time limit: values are bootstrapped past one, so they can outgrow any single episode.
-        self.discounted, self.peak = np.zeros(count), np.zeros(count)
-        self.returns: list[float] = []
-        self.lengths: list[int] = []
-
-    def add(self, step: Step) -> None:
-        self.total += step.reward
-        self.length += step.valid
-        self.discounted = self.gamma * self.discounted + step.reward
-        np.maximum(self.peak, np.abs(self.discounted), out=self.peak)
-        if len(step.final_obs):
-            ended = step.terminated | step.truncated
-            self.returns += self.total[ended].tolist()
-            self.lengths += self.length[ended].tolist()
-            self.total[ended] = self.length[ended] = self.discounted[step.terminated] = 0
-
-    def take(self) -> tuple[np.ndarray, np.ndarray]:
-        taken = np.array(self.returns, np.float64), np.array(self.lengths, np.int64)
-        self.returns, self.lengths = [], []
-        return taken
 
 
 class Rollout:
@@ -65,50 +39,57 @@ class Rollout:
         self.episodes = Episodes(self.envs.count, settings.gamma)
         self.obs = self.envs.reset(seeds.generator(settings.seed, "envs", serial, plan.epoch))
         self.fresh = np.ones(self.envs.count, bool)
+        self._tells_starts = self.policy.remembers or self.strategy.defines("on_episode_start")
+        self._tells_ends = self.strategy.defines("on_episode_end")
         # A strategy that prepares each pass changes it, and a user's may keep the tensors that it is handed.
         tape = can_tape(self.strategy) and not self.strategy.defines("before_compute_actions")
         precision = partial(mixed_precision, self.policy, settings, torch.device("cpu"))
-        self._distribution = self.policy.for_batches_like(self.frames.peek(self.obs), lambda it: it, tape, precision)
+        self._distribution = self.policy.for_batches_like(self.frames.peek(self.obs), _with_mode, tape, precision)
 
     @torch.no_grad()
     def collect(self, orders: Orders, cut_short: Callable[[], bool] = lambda: False) -> Trajectory:
         """The next steps of every env; episodes run on from one trajectory into the next."""
         self._obey(orders)
         deadline = time.monotonic() + orders.trajectory_seconds
-        records, finals, timestep = [], [], orders.env_steps
+        records, timestep = [], orders.env_steps
         for _ in range(math.ceil(orders.trajectory_steps / self.envs.count)):
-            action, log_prob = self._act(timestep)
+            obs, (action, log_prob) = self.obs, self._act(timestep)
             step = self.envs.step(self.action_spec.to_env_np(action))
-            records.append((self.obs, action, log_prob, step.reward, step.terminated, step.truncated, step.valid))
-            self.episodes.add(step)
-            if len(step.final_obs):
-                finals.append(step.final_obs)
+            records.append((obs, action, log_prob, step))
+            if self._tells_ends and len(step.final_obs):
                 self.strategy.on_episode_end(step.terminated | step.truncated)
             self.obs, self.fresh = step.obs, step.fresh
             timestep += self.envs.count
             if time.monotonic() >= deadline or cut_short():
                 break
-        obs, action, log_prob, reward, terminated, truncated, valid = map(np.array, zip(*records, strict=True))
-        trajectory = Trajectory(
-            obs,
-            action,
-            log_prob.astype(np.float32),
-            reward.astype(np.float32),
-            terminated,
-            truncated,
-            valid,
-            np.concatenate([self.obs[:0], *finals]),
-            *self.episodes.take(),
-            peak_return=float(self.episodes.peak.max()),
-            exploration_level=float(self.strategy.level(timestep)),
-            weights_version=orders.weights_version,
-            steps_before=self.steps,
+        trajectory = self._join(records)._replace(
+            exploration_level=float(self.strategy.level(timestep)), weights_version=orders.weights_version
         )
         self.steps += trajectory.steps
         return self.strategy.postprocess_trajectory(trajectory)
 
     def close(self) -> None:
         self.envs.close()
+
+    def _join(self, records: list[tuple[np.ndarray, np.ndarray, np.ndarray, Step]]) -> Trajectory:
+        obs, action, log_prob, steps = zip(*records, strict=True)
+        _, *outcomes, _, final_obs = zip(*steps, strict=True)
+        reward, terminated, truncated, valid = map(np.array, outcomes)
+        returns, lengths = self.episodes.add(reward, terminated, truncated, valid)
+        return Trajectory(
+            np.array(obs),
+            np.array(action),
+            np.array(log_prob, np.float32),
+            reward.astype(np.float32),
+            terminated,
+            truncated,
+            valid,
+            np.concatenate(final_obs),
+            returns,
+            lengths,
+            peak_return=self.episodes.peak_return,
+            steps_before=self.steps,
+        )
 
     def _obey(self, orders: Orders) -> None:
         self.strategy.worker_index, self.strategy.num_workers = orders.worker_index, orders.num_workers
@@ -117,7 +98,7 @@ class Rollout:
             self.strategy.set_state(orders.weights.exploration)
 
     def _act(self, timestep: int) -> tuple[np.ndarray, np.ndarray]:
-        if self.fresh.any():
+        if self._tells_starts and self.fresh.any():
             self.policy.reset(self.fresh)
             self.strategy.on_episode_start(self.fresh)
         seen, mask = self.frames.push(self.obs, self.fresh), self.obs_spec.mask(self.obs)
@@ -136,8 +117,8 @@ class Rollout:
             raise UsageError(f"vtrace needs log-probabilities, and {type(self.strategy).__name__} gave none.")
         log_probs = np.zeros(self.envs.count) if log_prob is None else np.asarray(log_prob).copy()
         if self.action_spec.kind == "Box":
-            return action.clip(-1, 1), log_probs
-        if not self.action_spec.holds(action).all():
+            return np.minimum(np.maximum(action, -1), 1), log_probs
+        if np.count_nonzero(self.action_spec.holds(action)) < len(action):
             raise UsageError(
                 f"{type(self.strategy).__name__} must choose indices from 0 to {self.action_spec.size - 1}."
             )
@@ -145,3 +126,9 @@ class Rollout:
             # A user's strategy need not know of masks.
             action = np.where(allowed, action, self.action_spec.uniform(self.warmup_rng, len(mask), mask)[0])
         return action, log_probs
+
+
+def _with_mode(distribution: Distribution) -> Distribution:
+    """Nearly every strategy asks for the mode, so it is worked out on the tape, and kept."""
+    distribution.mode()
+    return distribution

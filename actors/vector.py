@@ -116,7 +116,7 @@ class NativeBatch:
         if self.spaces.obs.mask_size and np.logical_or(over, cut).all():
             info = _ending(info, self.spaces.obs, (self.count,))
         obs, valid = self._pack(seen, info), ~self._resetting
-        reward = np.where(valid, np.asarray(reward, np.float64), 0)
+        reward = np.where(valid, reward, 0).astype(np.float64, copy=False)
         terminated, truncated = np.logical_and(over, valid), np.logical_and(cut, valid)
         fresh = ended = terminated | truncated
         final_obs = obs[ended]

@@ -5,6 +5,7 @@ import numpy as np
 from rollcast.errors import UsageError
 from rollcast.exploration.levels import Amount, Ladder, Leveled, Steps
 from rollcast.exploration.strategy import Choice, Context
+from rollcast.policies.actions import DiscreteActions
 from rollcast.policies.distributions import Distribution
 
 
@@ -18,6 +19,8 @@ class Epsilon(Leveled):
         self, context: Context, level: Ladder = (0.4, 0.02), start: Amount = 1.0, decay_steps: Steps = 0
     ) -> None:
         super().__init__(context, level, start, decay_steps)
+        assert isinstance(self.spaces.action, DiscreteActions)
+        self._actions = self.spaces.action
         if max(*self.ends, start) > 1:
             raise UsageError("Epsilon is a probability: keep level and start at or below 1.")
 
@@ -25,7 +28,8 @@ class Epsilon(Leveled):
         greedy = distribution.mode().numpy()
         if not explore:
             return greedy, None
-        epsilon = self.levels(timestep)
-        random, log_prob = self.spaces.action.uniform(self.rng, self.num_envs, distribution.legal())
+        epsilon, legal = self.levels(timestep), distribution.legal()
+        random = self._actions.random(self.rng, self.num_envs, legal)
         action = np.where(self.rng.random(self.num_envs) < epsilon, random, greedy)
-        return action, np.log(epsilon * np.exp(log_prob) + (action == greedy) * (1 - epsilon))
+        share = epsilon / (self._actions.size if legal is None else legal.sum(axis=1))
+        return action, np.log(np.where(action == greedy, share + (1 - epsilon), share))

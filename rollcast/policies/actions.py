@@ -57,13 +57,17 @@ class DiscreteActions:
         parts = action.long().reshape(len(action), -1) - torch.tensor(self.starts, device=action.device)
         return (parts * torch.tensor(strides, device=action.device)).sum(dim=1)
 
+    def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None = None) -> np.ndarray:
+        """Legal actions, all equally likely."""
+        if mask is None:
+            return (rng.random(count) * self.size).astype(np.int64)  # several times quicker than `integers`
+        return np.where(mask, rng.random(mask.shape), -1).argmax(axis=1)
+
     def uniform(
         self, rng: np.random.Generator, count: int, mask: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Random legal actions and their log-probabilities."""
-        if mask is None:
-            return rng.integers(self.size, size=count), np.full(count, -math.log(self.size))
-        return np.where(mask, rng.random(mask.shape), -1).argmax(axis=1), -np.log(mask.sum(axis=1))
+        return self.random(rng, count, mask), -np.log(np.full(count, self.size) if mask is None else mask.sum(axis=1))
 
 
 @dataclass(frozen=True)

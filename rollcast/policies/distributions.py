@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -58,6 +59,10 @@ class BestAction(Distribution):
         return self.members.squeeze(1) if self.members.shape[1] == 1 else self.members.mean(dim=1)
 
     def mode(self) -> Tensor:
+        return self._best
+
+    @cached_property
+    def _best(self) -> Tensor:
         return self.values.argmax(dim=1)
 
     def log_prob(self, action: Tensor) -> Tensor:

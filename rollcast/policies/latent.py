@@ -38,6 +38,10 @@ class LatentSpacePolicy(Policy):
     def log_pis(self, obs: Tensor, actions: Tensor) -> Tensor:
         return super().log_pis(obs, actions) - self.action_spec.log_stretch
 
+    @property
+    def remembers(self) -> bool:
+        return super().remembers or bool(self.smoothing_coefficient)
+
     def reset(self, mask: np.ndarray | None = None) -> None:
         super().reset(mask)
         if mask is None or self.running_latent is None:

@@ -151,6 +151,8 @@ class ObsSpec:
 
     def pack(self, obs: Any, info: Mapping[str, Any], batch: tuple[int, ...] = ()) -> np.ndarray:
         """A new array, [*batch, *shape], from observations as Gymnasium gives them."""
+        if not self.packed and isinstance(obs, np.ndarray) and obs.shape == batch + self.shape:
+            return obs.astype(self.dtype, order="C")
         rows = np.zeros((*batch, *self.shape), self.dtype)
         for leaf, view in zip(self.leaves, self.split(rows), strict=True):
             value = np.asarray(leaf.find(obs, info))

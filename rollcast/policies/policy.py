@@ -102,6 +102,11 @@ class Policy(nn.Module):
         with torch.no_grad():
             return self.log_pis(self.observe(obs, action_mask), self._tensor(np.array(actions))).numpy(force=True)
 
+    @property
+    def remembers(self) -> bool:
+        """Whether `distribution` carries anything from one step of an episode to the next."""
+        return self.model.initial_state(1) is not None
+
     def reset(self, mask: np.ndarray | None = None) -> None:
         """Forgets the episode so far, for the envs in `mask` or for all."""
         self.frames.clear()

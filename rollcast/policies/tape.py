@@ -5,7 +5,7 @@ has a fixed place, so views and constants cost nothing, and kernels whose result
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import cache, partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -72,6 +72,7 @@ class _Call(NamedTuple):
     reads: set[int]  # places in memory
     changes: set[int]
     makes: set[int]
+    unread: Set[int] = frozenset()  # among those that it makes
 
     @property
     def is_random(self) -> bool:
@@ -98,8 +99,9 @@ class _Recorder(KernelWatcher):
 
 def _compile(calls: list[_Call], outputs: set[int]) -> list[Callable[[], Any]]:
     calls = _without_constants(_without_dead_ends(calls, outputs))
+    steps = [_bind(call) for call in calls]
     _share_memory(calls, outputs)
-    return [_bind(call) for call in calls]
+    return steps
 
 
 def _without_dead_ends(calls: list[_Call], outputs: set[int]) -> list[_Call]:
@@ -107,8 +109,8 @@ def _without_dead_ends(calls: list[_Call], outputs: set[int]) -> list[_Call]:
     needed, kept = set(outputs), []
     for call in reversed(calls):
         if call.is_random or call.changes - made or (call.changes | call.makes) & needed:
+            kept.append(call._replace(unread=call.makes - needed))
             needed |= call.reads
-            kept.append(call)
     return kept[::-1]
 
 
@@ -154,11 +156,13 @@ def _bind(call: _Call) -> Callable[[], Any]:
         writer, names = variant
         return partial(writer._op, *args, **kwargs, **dict(zip(names, results, strict=True)))
 
+    run = partial(kernel._op, *args, **kwargs)
+    wanted = [(index, place) for index, place in enumerate(results) if places(place) - call.unread]
+
     def run_and_copy() -> None:
-        fresh = kernel._op(*args, **kwargs)
-        for place, value in zip(results, fresh if isinstance(fresh, tuple | list) else [fresh], strict=True):
-            if place is not None:
-                place.copy_(value)
+        fresh = run()
+        for index, place in wanted:
+            place.copy_(fresh if isinstance(fresh, Tensor) else fresh[index])
 
     return run_and_copy
 
