@@ -6,6 +6,8 @@ Names are imported on first use, so that loading a trained policy brings in neit
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rollcast.collector import quick_imports
+
 if TYPE_CHECKING:
     from rollcast.errors import RollcastError, RunFailed, UsageError
     from rollcast.exploration.strategy import Context, Exploration
@@ -47,4 +49,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'rollcast' has no attribute {name!r}")
-    return getattr(import_module(f"rollcast.{_HOMES[name]}"), name)
+    with quick_imports():
+        return getattr(import_module(f"rollcast.{_HOMES[name]}"), name)

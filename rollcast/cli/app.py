@@ -1,5 +1,6 @@
 """The `rollcast` command. Heavy imports wait inside the commands, so that `--help` answers at once."""
 
+import gc
 import sys
 
 import typer
@@ -36,3 +37,5 @@ def main() -> None:
     except RollcastError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        gc.freeze()  # Python would spend half a second at exit on collecting torch's objects

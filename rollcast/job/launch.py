@@ -27,6 +27,7 @@ class Request(NamedTuple):
     folder: Path | None = None
     address: str | None = None
     resume: bool = False
+    own_ray: bool = False  # whether the Ray that is running was started for this request, and is no cluster
 
 
 def launch(request: Request, watcher: Watcher, started: float | None = None) -> tuple[Run, int | None]:
@@ -34,14 +35,14 @@ def launch(request: Request, watcher: Watcher, started: float | None = None) -> 
     refuse_during_import()
     started = started or time.monotonic()
     with ExitStack() as stack, failures_as_ours():
-        values, path, address, resume = _placed(request)
+        values, path, address, resume, own_ray = _placed(request)
         if path and resume:
             values = resuming.settings_of(path, values)
         elif path:
             check_unused(path)
         values, warm_start = planning.warm_start(values) if not resume else (values, None)
         source, facts = planning.inspect_env(values)
-        on_cluster = values.get("workers") != 0 and bool(address or _callers_ray())
+        on_cluster = values.get("workers") != 0 and not own_ray and bool(address or _callers_ray())
         code = _code(values, path, resume) if address or (path and resume and (path / CODE).is_dir()) else None
         gpus = _join(stack, address, code) if on_cluster else torch.cuda.device_count()
         plan = planning.make_plan(values, source, facts, gpus, on_cluster)

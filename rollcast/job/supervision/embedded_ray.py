@@ -4,9 +4,10 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -26,9 +27,14 @@ _ENVIRONMENT = {
 
 
 @contextmanager
-def local_ray(cpus: int) -> Iterator[None]:
-    """On leaving, every process that Ray started has ended."""
-    others = set(psutil.Process().children())
+def local_ray(cpus: int, meanwhile: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """`meanwhile` is called in the second that Ray needs to come up. On leaving, all of Ray's processes have ended."""
+    others, start_raylet = set(psutil.Process().children()), node.Node.start_raylet
+
+    def start_raylet_and_use_the_wait(*args: Any, **kwargs: Any) -> None:
+        start_raylet(*args, **kwargs)
+        meanwhile()
+
     with ExitStack() as stack:
         # Actors import the user's modules from wherever this process does.
         search_path = os.pathsep.join(filter(None, sys.path))
@@ -40,6 +46,7 @@ def local_ray(cpus: int) -> Iterator[None]:
         # addresses. Ray has no switch for it.
         stack.enter_context(mock.patch.object(node.Node, "start_api_server"))
         stack.enter_context(mock.patch.object(node.Node, "start_monitor"))  # the autoscaler: one node needs none
+        stack.enter_context(mock.patch.object(node.Node, "start_raylet", start_raylet_and_use_the_wait))
         # Out of our process group, so that a signal to the whole group lets the run save first.
         stack.enter_context(
             mock.patch.object(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True))

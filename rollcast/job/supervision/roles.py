@@ -1,22 +1,29 @@
 """The Ray actors. Envs are built in a call of their own, so that waiting for a node is not taken for a hang."""
 
+import gc
 import time
 from pathlib import Path
 
 import ray
 
-from rollcast.actors import evaluation, worker
-from rollcast.job.defaults import learner_threads
-from rollcast.job.memory import check_memory
-from rollcast.learner.host import LearnerHost
-from rollcast.plan import Plan
-from rollcast.policies.state import State
-from rollcast.protos.channel import Endpoint
+from rollcast.collector import quick_imports
+
+with quick_imports():
+    from rollcast.actors import evaluation, worker
+    from rollcast.job.defaults import learner_threads
+    from rollcast.job.memory import check_memory
+    from rollcast.learner.host import LearnerHost
+    from rollcast.plan import Plan
+    from rollcast.policies.state import State
+    from rollcast.protos.channel import Endpoint
 
 TURN_SECONDS = 0.5
 
 
 class _Role:
+    def __init__(self) -> None:
+        gc.freeze()  # or each full collection would stall the process for a tenth of a second
+
     def node(self) -> str:
         """Answers once the actor has been placed, and for as long as it lives."""
         return ray.get_runtime_context().get_node_id()
@@ -51,9 +58,10 @@ class Evaluator(_Role):
 
 class Learner(_Role, LearnerHost):
     def __init__(self, plan: Plan, run: Path | None, local: bool, train_seconds: float | None) -> None:
+        _Role.__init__(self)
         check_memory(plan.settings, plan.spaces)
         host = "127.0.0.1" if local else ray.util.get_node_ip_address()
-        super().__init__(plan, run, host, learner_threads(plan, local), train_seconds)
+        LearnerHost.__init__(self, plan, run, host, learner_threads(plan, local), train_seconds)
 
     def drain(self, address: str) -> None:
         """The node at this address is about to stop. If it is ours, save and halt."""
