@@ -10,6 +10,7 @@ from rollcast.protos.weights import encode_weights
 
 CREDITS = 2  # for each stream, so that it collects one trajectory while another is on its way
 FLEET_MESSAGES_PER_SECOND = 100  # beyond this, handling messages eats into the update rate
+RATE_SECONDS = 0.25  # over which the fleet's steps are counted
 MIN_TRAJECTORY_SECONDS = 0.1
 PUBLISH_SHARE = 0.05  # of the training thread's time
 PUBLISH_BYTES_PER_SECOND = 100e6  # to the whole fleet
@@ -86,7 +87,7 @@ class Broadcaster:
 
     def _trajectory_steps(self) -> int:
         now, (then, steps_then) = time.monotonic(), self._mark
-        if now - then >= 1:
+        if now - then >= RATE_SECONDS:
             self._steps_per_second = (self.learner.env_steps - steps_then) / (now - then)
             self._mark = (now, self.learner.env_steps)
         return self.learner.trajectory_steps(

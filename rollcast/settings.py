@@ -124,9 +124,9 @@ class Settings(BaseModel):
     gamma: Fraction = _setting(0.99, "The discount. Derived from the env's time limit.")
     n_step: Annotated[int, Field(gt=0, le=256)] = _setting(5, "Steps of real reward before bootstrapping.")
     batch_size: Count = _setting(256, "Samples in one update.")
-    learning_rate: Positive = _setting(1e-3, "Adam's step size.")
+    learning_rate: Positive = _setting(1e-3, "Adam's step size. Derived from the network.")
     target_update_rate: Annotated[float, Field(gt=0, le=1)] = _setting(
-        0.05, "How far target networks move towards the trained ones in an update.", _CRITICS
+        0.05, "How far target networks move towards the trained ones in an update. Derived from the network.", _CRITICS
     )
     double_q: bool = _setting(True, "The trained network picks the next action, and the target scores it.", ("dqn",))
     huber_delta: Positive | None = _setting(

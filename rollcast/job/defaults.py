@@ -19,6 +19,7 @@ STEP_BUDGET = 1_000_000
 QUICK_EVALUATION_SECONDS = 10
 BUILD_SECONDS = 30  # for all of a worker's envs
 LARGE_IMAGES = {"hidden_sizes": (512,), "learning_rate": 2.5e-4, "target_update_rate": 0.01}
+SMALL_NETWORKS = {"learning_rate": 2e-3, "target_update_rate": 0.1}
 REPLAY_BYTES = 8 * 10**9
 THREADED_WORK = 40_000_000  # multiplications in one forward pass of a batch
 LEARNER_STEPS_PER_SECOND = {"cpu": 20_000, "cuda": 200_000}  # roughly, with small networks
@@ -50,6 +51,8 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: b
     defaults |= ALGOS[algo].settings | facts.defaults
     if any(leaf.kind == "image" and min(leaf.input_shape(1)[1:]) >= LARGE_SIDE for leaf in spaces.obs.leaves):
         defaults |= LARGE_IMAGES | ({"batch_size": 64} if device == "cpu" else {})
+    elif _is_small(given, spaces):
+        defaults |= SMALL_NETWORKS
     for strategy in given.exploration:
         defaults |= find_strategy(strategy).defaults.get(ALGOS[algo].rule, {})
     return defaults
@@ -93,6 +96,12 @@ def _hidden_sizes(spaces: Spaces) -> tuple[int, ...]:
         return (128,)  # after the convolutions
     size = sum(math.prod(leaf.shape) for leaf in spaces.obs.leaves) + spaces.action.size
     return (64 if size <= 6 else 128 if size <= 12 else 256,) * 2
+
+
+def _is_small(given: Settings, spaces: Spaces) -> bool:
+    """Narrow layers on plain numbers bear larger steps."""
+    widths = _stated(given, "hidden_sizes", _hidden_sizes(spaces))
+    return not (spaces.obs.has_images or given.encoder) and max(widths, default=0) <= 128
 
 
 def learner_threads(plan: Plan, beside_workers: bool = True) -> int:
