@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -16,6 +16,7 @@ from rollcast.learner.broadcast import Broadcaster
 from rollcast.learner.checkpoints.checkpointer import Checkpointer
 from rollcast.learner.learner import Learner, Snapshot
 from rollcast.learner.service import Arrived, Joined, Left, Link, Service
+from rollcast.learner.threads import ThreadTuner
 from rollcast.plan import Plan
 from rollcast.protos.channel import Endpoint
 from rollcast.trajectory import Trajectory
@@ -39,19 +40,18 @@ class LearnerHost:
         plan: Plan,
         run: Path | None = None,
         host: str = "127.0.0.1",
-        threads: int = 1,
+        threads: Sequence[int] = (1,),
         train_seconds: float | None = None,
     ) -> None:
-        """With a `run` folder, it starts from the checkpoint there, and writes more."""
+        """With a `run` folder, it starts from the checkpoint there, and writes more. It uses the best of `threads`."""
+        self._tuner = ThreadTuner(threads)
         self._checkpointer: Checkpointer | None = None
         self._events: SimpleQueue[Joined | Arrived | Left | _Call] = SimpleQueue()
         self._service = Service(plan.spaces, self._events, secrets.token_hex(32), host)
         self._training = self._open = True
         self._refused: set[Link] = set()
         self._ended: Future[str] = Future()
-        self._thread = threading.Thread(
-            target=self._run, args=(plan, run, threads, train_seconds), name="training", daemon=True
-        )
+        self._thread = threading.Thread(target=self._run, args=(plan, run, train_seconds), name="training", daemon=True)
         self._thread.start()
 
     def opening(self) -> tuple[Endpoint, int, int]:
@@ -96,10 +96,10 @@ class LearnerHost:
         saved = self._checkpointer.saved if self._checkpointer else 0
         return self.learner.metrics() | {"workers": len(silences), "silences": silences, "checkpoints": saved}
 
-    def _run(self, plan: Plan, run: Path | None, threads: int, train_seconds: float | None) -> None:
+    def _run(self, plan: Plan, run: Path | None, train_seconds: float | None) -> None:
         self._failure: BaseException = RuntimeError("The learner is closed.")
         try:
-            torch.set_num_threads(threads)
+            torch.set_num_threads(self._tuner.threads)
             self.learner = Learner(plan, train_seconds)
             if run:
                 self._checkpointer = Checkpointer(self.learner, run)
@@ -124,7 +124,7 @@ class LearnerHost:
         writing = self._checkpointer and self._checkpointer.tick()
         if self._training:
             self._broadcaster.release()
-            if self.learner.train():
+            if self._train():
                 return
         started = time.monotonic()
         try:
@@ -134,6 +134,14 @@ class LearnerHost:
         self.learner.meter.learner_waited += time.monotonic() - started
         if event:
             self._handle(event)
+
+    def _train(self) -> bool:
+        started, before, threads = time.monotonic(), self.learner.updates, self._tuner.threads
+        if not self.learner.train():
+            return False
+        if self._tuner.observe(self.learner.updates - before, time.monotonic() - started) != threads:
+            torch.set_num_threads(self._tuner.threads)
+        return True
 
     def _handle(self, event: Joined | Arrived | Left | _Call) -> None:
         match event:

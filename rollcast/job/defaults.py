@@ -21,7 +21,8 @@ BUILD_SECONDS = 30  # for all of a worker's envs
 LARGE_IMAGES = {"hidden_sizes": (512,), "learning_rate": 2.5e-4, "target_update_rate": 0.01}
 SMALL_NETWORKS = {"learning_rate": 2e-3, "target_update_rate": 0.1}
 REPLAY_BYTES = 8 * 10**9
-THREADED_WORK = 40_000_000  # multiplications in one forward pass of a batch
+MAX_THREADS = 8
+THREADED_WORK = 15_000_000  # multiplications in one forward pass of a batch
 LEARNER_STEPS_PER_SECOND = {"cpu": 20_000, "cuda": 200_000}  # roughly, with small networks
 
 
@@ -104,11 +105,12 @@ def _is_small(given: Settings, spaces: Spaces) -> bool:
     return not (spaces.obs.has_images or given.encoder) and max(widths, default=0) <= 128
 
 
-def learner_threads(plan: Plan, beside_workers: bool = True) -> int:
-    """Small matrices are fastest on one thread. Large ones take the cores that the workers leave."""
+def learner_threads(plan: Plan) -> list[int]:
+    """The numbers worth trying, fewest first. Small matrices are fastest on one thread."""
     settings = plan.settings
     widths = [math.prod(plan.spaces.obs.input_shape), *settings.hidden_sizes]
     work = settings.batch_size * sum(a * b for a, b in itertools.pairwise(widths))
     if settings.device == "cuda" or (work < THREADED_WORK and not settings.encoder):
-        return 1
-    return max(1, min(usable_cores() - (settings.workers or 0) * beside_workers, 8))
+        return [1]
+    cores = usable_cores()
+    return sorted({min(max(1, count), MAX_THREADS) for count in (1, cores - (settings.workers or 0), cores)})

@@ -127,7 +127,9 @@ class _Loop:
 def _own_torch_state(plan: Plan) -> Iterator[None]:
     """Leaves the caller's random state and thread count as they were."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(min(threads, learner_threads(plan)))  # a sweep's trial may have been given only one
+    # No clock may choose here, so only convolutions get more than one. A sweep's trial may have been given only one.
+    heavy = plan.spaces.obs.has_images or plan.settings.encoder
+    torch.set_num_threads(min(threads, learner_threads(plan)[-1]) if heavy else 1)
     try:
         with torch.random.fork_rng(devices=[0] if plan.settings.device == "cuda" else []), torch.enable_grad():
             yield

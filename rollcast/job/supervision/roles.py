@@ -61,7 +61,7 @@ class Learner(_Role, LearnerHost):
         _Role.__init__(self)
         check_memory(plan.settings, plan.spaces)
         host = "127.0.0.1" if local else ray.util.get_node_ip_address()
-        LearnerHost.__init__(self, plan, run, host, learner_threads(plan, local), train_seconds)
+        LearnerHost.__init__(self, plan, run, host, learner_threads(plan), train_seconds)
 
     def drain(self, address: str) -> None:
         """The node at this address is about to stop. If it is ours, save and halt."""

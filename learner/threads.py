@@ -1,0 +1,41 @@
+"""Finds the number of threads that trains fastest just now.
+
+More threads help a large network only while their cores are free: when one is taken, all the others wait for it.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+SETTLED_SECONDS = 3.0  # of training between two trials
+TRIAL_SECONDS = 0.15
+
+
+class ThreadTuner:
+    def __init__(self, choices: Sequence[int]) -> None:
+        self.best = self.threads = choices[0]
+        self._challengers = itertools.cycle(choices)
+        self._has_choice = len(set(choices)) > 1
+        self._best_rate = self._seconds = 0.0
+        self._updates = 0
+        self._begin(self.best, TRIAL_SECONDS)
+
+    def observe(self, updates: int, seconds: float) -> int:
+        """Takes a round that ran on `threads`, and returns the number for the next."""
+        if self._rounds:  # the first after a change prepares its kernels afresh
+            self._updates, self._seconds = self._updates + updates, self._seconds + seconds
+        self._rounds += 1
+        if self._has_choice and self._seconds >= self._span:
+            self._conclude(self._updates / self._seconds)
+        return self.threads
+
+    def _conclude(self, rate: float) -> None:
+        if self.threads == self.best:
+            self._best_rate = rate
+            self._begin(next(each for each in self._challengers if each != self.best), TRIAL_SECONDS)
+        else:
+            self.best = self.threads if rate > self._best_rate else self.best
+            self._begin(self.best, SETTLED_SECONDS)
+
+    def _begin(self, threads: int, span: float) -> None:
+        self.threads, self._span = threads, span
+        self._rounds, self._updates, self._seconds = 0, 0, 0.0
