@@ -100,6 +100,7 @@ class LearnerHost:
         self._failure: BaseException = RuntimeError("The learner is closed.")
         try:
             torch.set_num_threads(self._tuner.threads)
+            torch.set_flush_denormal(True)  # Adam's moments decay into that range, where some CPUs crawl
             self.learner = Learner(plan, train_seconds)
             if run:
                 self._checkpointer = Checkpointer(self.learner, run)

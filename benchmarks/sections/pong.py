@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from runs import rows, scratch_run, to_target
+from runs import HERE, rows, scratch_run, to_target
 from suite import Section
 from tables import figure, table
 
@@ -13,7 +13,8 @@ CURVE_EVERY = 5  # rows of metrics
 
 def measure(options: Namespace) -> dict:
     with scratch_run() as run:
-        result = to_target(run, "ALE/Pong-v5", TARGET, options.limit, 0, "--device", options.device, *options.flags)
+        flags = ["--config", HERE.parent / "examples" / "atari.yaml", "--device", options.device, *options.flags]
+        result = to_target(run, "ALE/Pong-v5", TARGET, options.limit, 0, *flags)
         return result | {"curve": [{name: row.get(name) for name in CURVE} for row in rows(run)[::CURVE_EVERY]]}
 
 

@@ -1,6 +1,5 @@
 """The `rollcast` command. Heavy imports wait inside the commands, so that `--help` answers at once."""
 
-import gc
 import sys
 
 import typer
@@ -37,5 +36,3 @@ def main() -> None:
     except RollcastError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    finally:
-        gc.freeze()  # Python would spend half a second at exit on collecting torch's objects

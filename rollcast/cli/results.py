@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from rollcast.collector import quick_imports
 from rollcast.errors import failures_as_ours
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -25,7 +26,8 @@ def evaluate(
     """Score a run's policy. This imports the env that the run names."""
     from contextlib import redirect_stdout
 
-    from rollcast.job.scoring import evaluate_run
+    with quick_imports():
+        from rollcast.job.scoring import evaluate_run
 
     with redirect_stdout(sys.stderr), failures_as_ours():  # an env's own prints would spoil the JSON
         result = evaluate_run(run, episodes, which, seed, env, video)
@@ -46,10 +48,10 @@ def export(
     which: Which = "best",
 ) -> None:
     """Write a run's policy as one ONNX file. This imports any encoder or strategy of yours that the run names."""
-    from rollcast.job.export import export_policy
-    from rollcast.job.policy_file import load_policy
+    with quick_imports(), failures_as_ours():  # exporting is mostly importing
+        from rollcast.job.export import export_policy
+        from rollcast.job.policy_file import load_policy
 
-    with failures_as_ours():
         inputs = export_policy(load_policy(run, which, import_code=True), out)
     print(f"Wrote {out}. Its inputs:")
     for name, kind in inputs.items():

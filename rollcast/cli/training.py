@@ -76,4 +76,4 @@ def _ray_cpus(workers: int | None) -> int:
 def _import_the_rest() -> None:
     with quick_imports():
         import_module("rollcast.job.launch")
-        gc.freeze()
+        gc.freeze()  # spares half a second at exit

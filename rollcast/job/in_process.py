@@ -11,7 +11,6 @@ import torch
 from rollcast.actors.evaluation import Evaluator
 from rollcast.actors.rollout import Rollout
 from rollcast.errors import BadData, RunFailed
-from rollcast.job.defaults import learner_threads
 from rollcast.job.interrupts import Interrupts
 from rollcast.job.recorder import Recorder
 from rollcast.learner.checkpoints.checkpointer import Checkpointer
@@ -127,9 +126,7 @@ class _Loop:
 def _own_torch_state(plan: Plan) -> Iterator[None]:
     """Leaves the caller's random state and thread count as they were."""
     threads = torch.get_num_threads()
-    # No clock may choose here, so only convolutions get more than one. A sweep's trial may have been given only one.
-    heavy = plan.spaces.obs.has_images or plan.settings.encoder
-    torch.set_num_threads(min(threads, learner_threads(plan)[-1]) if heavy else 1)
+    torch.set_num_threads(1)  # no clock may choose here, and on a busy machine more can be ten times slower
     try:
         with torch.random.fork_rng(devices=[0] if plan.settings.device == "cuda" else []), torch.enable_grad():
             yield
