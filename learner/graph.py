@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from rollcast.collector import collector_paused
 from rollcast.errors import RunFailed
 from rollcast.learner.branches import Branches
 
@@ -48,7 +49,8 @@ class Graphed(Generic[Result]):
 
     def _capture(self) -> None:
         try:
-            with torch.cuda.graph(self.graph, stream=self.stream), self.layout:  # records, and runs nothing
+            # This records, and runs nothing. Freeing an earlier graph meanwhile would spoil it.
+            with collector_paused(), torch.cuda.graph(self.graph, stream=self.stream), self.layout:
                 self.result = self.function()
         except RuntimeError as error:
             raise RunFailed(

@@ -1,5 +1,6 @@
 """The learner: stores trajectories, trains as far as pacing allows, and hands out weights. It has no threads."""
 
+import math
 import time
 from typing import Any, NamedTuple
 
@@ -20,7 +21,8 @@ from rollcast.policies.state import State
 from rollcast.protos.channel import MAX_TRAJECTORY_BYTES
 from rollcast.trajectory import Trajectory, Weights
 
-ROUND_UPDATES = 8
+ROUND_UPDATES = (8, 16)
+ROUND_TARGET_MOVE = 0.5  # targets are fixed within a round, so the longer one is for targets that move less than this
 ROUND_INPUTS = {"cpu": 2**18, "cuda": 2**26}  # numbers in one round's observations; on a CPU they should fit the cache
 GPU_REPLAY_SHARE = 0.7  # of the free memory
 
@@ -55,10 +57,7 @@ class Learner:
 
         # A delayed actor's whole cycle is the least that can run. Two sizes of round make two graphs on CUDA.
         self.short_round = settings.actor_delay
-        fitting = ROUND_INPUTS[settings.device] // (
-            settings.batch_size * int(torch.Size(plan.spaces.obs.input_shape).numel())
-        )
-        self.long_round = self.short_round * max(1, min(ROUND_UPDATES, fitting) // self.short_round)
+        self.long_round = self.short_round * max(1, _round_updates(plan) // self.short_round)
         self.pacer = Pacer(settings.samples_per_insert, settings.batch_size * self.short_round, settings.warmup_steps)
         # Every step may end an episode, and so bring a second observation.
         self.max_trajectory_steps = min(settings.capacity_steps, MAX_TRAJECTORY_BYTES // row_bytes(plan.spaces)) // 4
@@ -179,3 +178,9 @@ class Learner:
             if row_size * self.settings.capacity_steps <= GPU_REPLAY_SHARE * free:
                 return self.device
         return torch.device("cpu")
+
+
+def _round_updates(plan: Plan) -> int:
+    settings, (usual, longer) = plan.settings, ROUND_UPDATES
+    fitting = ROUND_INPUTS[settings.device] // (settings.batch_size * math.prod(plan.spaces.obs.input_shape))
+    return min(fitting, longer if longer * settings.target_update_rate < ROUND_TARGET_MOVE else usual)

@@ -6,8 +6,10 @@ More threads help a large network only while their cores are free: when one is t
 import itertools
 from collections.abc import Sequence
 
-SETTLED_SECONDS = 3.0  # of training between two trials
+SETTLED_SECONDS = 3.0  # of training between two trials, at least
+TRIAL_SHARE = 0.03  # of the time, at most, that trials may lose
 TRIAL_SECONDS = 0.15
+HOPELESS_SECONDS = 0.5  # lost in one trial
 
 
 class ThreadTuner:
@@ -15,26 +17,26 @@ class ThreadTuner:
         self.best = self.threads = choices[0]
         self._challengers = itertools.cycle(choices)
         self._has_choice = len(set(choices)) > 1
-        self._best_rate = self._seconds = 0.0
+        self._best_rate = self._seconds = self._lost = 0.0
         self._updates = 0
         self._begin(self.best, TRIAL_SECONDS)
 
     def observe(self, updates: int, seconds: float) -> int:
         """Takes a round that ran on `threads`, and returns the number for the next."""
+        if self.threads != self.best:
+            self._lost += seconds - updates / self._best_rate
         if self._rounds:  # the first after a change prepares its kernels afresh
             self._updates, self._seconds = self._updates + updates, self._seconds + seconds
         self._rounds += 1
-        if self._has_choice and self._seconds >= self._span:
-            self._conclude(self._updates / self._seconds)
-        return self.threads
-
-    def _conclude(self, rate: float) -> None:
         if self.threads == self.best:
-            self._best_rate = rate
-            self._begin(next(each for each in self._challengers if each != self.best), TRIAL_SECONDS)
-        else:
-            self.best = self.threads if rate > self._best_rate else self.best
-            self._begin(self.best, SETTLED_SECONDS)
+            if self._has_choice and self._seconds >= self._span:
+                self._best_rate, self._lost = self._updates / self._seconds, 0.0
+                self._begin(next(each for each in self._challengers if each != self.best), TRIAL_SECONDS)
+        elif self._seconds >= self._span or self._lost > HOPELESS_SECONDS:
+            if self._updates > self._best_rate * self._seconds:
+                self.best = self.threads
+            self._begin(self.best, max(SETTLED_SECONDS, self._lost / TRIAL_SHARE))
+        return self.threads
 
     def _begin(self, threads: int, span: float) -> None:
         self.threads, self._span = threads, span

@@ -6,7 +6,7 @@ Names are imported on first use, so that loading a trained policy brings in neit
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rollcast.collector import quick_imports
+from rollcast.collector import collector_paused
 
 if TYPE_CHECKING:
     from rollcast.errors import RollcastError, RunFailed, UsageError
@@ -49,5 +49,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'rollcast' has no attribute {name!r}")
-    with quick_imports():
+    with collector_paused():
         return getattr(import_module(f"rollcast.{_HOMES[name]}"), name)

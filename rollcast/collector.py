@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector away from torch's half a million objects, none of which ever becomes garbage."""
+"""Pauses Python's garbage collector."""
 
 import gc
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def quick_imports() -> Iterator[None]:
-    """Takes a quarter off the time of heavy imports."""
+def collector_paused() -> Iterator[None]:
+    """It takes a quarter off the time of importing torch, which makes a great many objects and no garbage."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rollcast.collector import quick_imports
+from rollcast.collector import collector_paused
 from rollcast.errors import failures_as_ours
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -26,7 +26,7 @@ def evaluate(
     """Score a run's policy. This imports the env that the run names."""
     from contextlib import redirect_stdout
 
-    with quick_imports():
+    with collector_paused():
         from rollcast.job.scoring import evaluate_run
 
     with redirect_stdout(sys.stderr), failures_as_ours():  # an env's own prints would spoil the JSON
@@ -48,7 +48,7 @@ def export(
     which: Which = "best",
 ) -> None:
     """Write a run's policy as one ONNX file. This imports any encoder or strategy of yours that the run names."""
-    with quick_imports(), failures_as_ours():  # exporting is mostly importing
+    with collector_paused(), failures_as_ours():  # exporting is mostly importing
         from rollcast.job.export import export_policy
         from rollcast.job.policy_file import load_policy
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from rollcast.cli.options import EVERY_FLAG, Config, Env, flag, with_settings
-from rollcast.collector import quick_imports
+from rollcast.collector import collector_paused
 from rollcast.errors import failures_as_ours
 from rollcast.job.cluster.desk import job_id
 
@@ -54,7 +54,7 @@ def _launch(
     started = time.monotonic()
     with ExitStack() as stack:
         if ray_cpus:
-            with quick_imports(), failures_as_ours():
+            with collector_paused(), failures_as_ours():
                 from rollcast.job.supervision.embedded_ray import local_ray
 
                 stack.enter_context(local_ray(ray_cpus, meanwhile=_import_the_rest))
@@ -74,6 +74,6 @@ def _ray_cpus(workers: int | None) -> int:
 
 
 def _import_the_rest() -> None:
-    with quick_imports():
+    with collector_paused():
         import_module("rollcast.job.launch")
         gc.freeze()  # spares half a second at exit

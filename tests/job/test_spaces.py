@@ -14,11 +14,11 @@ import rollcast
 from rollcast.actors.rollout import Rollout
 from rollcast.exploration.registry import STRATEGIES
 from rollcast.job.export import export_policy
-from rollcast.learner.algorithms.td import Batch
 from rollcast.learner.learner import Learner
 from rollcast.learner.replay import row_bytes
 from rollcast.protos.trajectories import encode_trajectory
 from rollcast.trajectory import check_trajectory
+from rollcast.windows import Windows
 from tests import envs
 from tests.builders import PAIRS, SMALL, collect, filled_learner, live_windows, make_plan, plan_for, set_head
 
@@ -155,14 +155,17 @@ class Masked(envs.Scripted):
 
 
 def test_the_target_bootstraps_from_the_best_legal_action():
-    learner = Learner(plan_for(Masked, dueling=False))
+    learner = Learner(plan_for(Masked, dueling=False, gamma=0.5))
     rule, policy = learner.engine.rule, learner.agent.policy
     for mask, error in (([0, 1, 1], 1 - 0.5 * 2), ([0, 0, 0], 0.5 * 100 - 1)):
         for model in (rule.model, rule.target.module):
             set_head(model.network, [100, 1, 2])
         obs = policy.normalizer(policy.observe({"state": [[0, 0]], "action_mask": [mask]}))
-        batch = Batch(obs, torch.tensor([1]), torch.zeros(1), torch.tensor([0.5]), obs, torch.ones(1))
-        assert rule.update(batch, 0).errors.item() == error
+        one, nothing = torch.ones(1, 1), torch.zeros(1, 1)
+        windows = Windows(torch.stack([obs, obs], 1), one.long(), nothing, nothing, one, nothing[0].bool(), one[0])
+        with torch.no_grad():
+            examples = rule.prepare(windows)
+        assert rule.update(examples, 0).errors.item() == error
 
 
 @pytest.mark.parametrize(

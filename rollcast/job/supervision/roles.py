@@ -6,9 +6,9 @@ from pathlib import Path
 
 import ray
 
-from rollcast.collector import quick_imports
+from rollcast.collector import collector_paused
 
-with quick_imports():
+with collector_paused():
     from rollcast.actors import evaluation, worker
     from rollcast.job.defaults import learner_threads
     from rollcast.job.memory import check_memory
