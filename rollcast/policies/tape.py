@@ -44,14 +44,19 @@ class Tape(Generic[Result]):
                 for step in self._steps:
                     step()
         elif self._warm:
-            with _Recorder() as recorder:
-                self._result = self.function()
-            self._steps = _compile(recorder.calls, places(self._result))
+            self._record()
         else:  # what is made on first use, such as an optimiser's state, must not be made again by the tape
             self._result, self._warm = self.function(), True
         return self._result
 
+    @torch.inference_mode(False)  # in that mode, calls that may copy would pass for views
+    def _record(self) -> None:
+        with _Recorder() as recorder:
+            self._result = self.function()
+        self._steps = _compile(recorder.calls, places(self._result))
 
+
+@torch.inference_mode(False)
 def taped(function: Callable[[Tensor], Result], example: np.ndarray) -> Callable[[np.ndarray], Result]:
     """`function` for arrays that are like `example`."""
     place = example.copy()

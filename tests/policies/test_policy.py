@@ -67,6 +67,13 @@ def test_act_is_taped_and_follows_new_weights(algo):
     assert np.all(pickle.loads(pickle.dumps(policy)).act(OBS[1]) == policy.act(OBS[1]))
 
 
+def test_act_follows_its_observations_in_the_callers_inference_mode():
+    policy = make("ddpg")
+    expected = policy.actions_np(OBS)
+    with torch.inference_mode():
+        np.testing.assert_allclose([policy.act(obs) for obs in OBS], expected, rtol=1e-5, atol=1e-7)
+
+
 def test_threads_that_act_at_once_get_their_own_actions():
     policy = make("ddpg")
     expected = [policy.act(obs) for obs in OBS]

@@ -34,6 +34,12 @@ def test_memory_is_not_shared_while_a_view_still_needs_it():
         assert torch.equal(run(x), function(torch.from_numpy(x)))
 
 
+def test_a_callers_inference_mode_does_not_hide_a_copy():
+    with torch.inference_mode():
+        run = taped(lambda x: x.t().reshape(-1).float() + 1, np.zeros((2, 2)))
+        assert [run(np.full((2, 2), value))[0].item() for value in range(4)] == [1, 2, 3, 4]
+
+
 def test_random_numbers_are_drawn_afresh():
     tape = Tape(lambda: torch.rand(1) + torch.ones(1))
     assert len({tape().item() for _ in range(6)}) == 6
