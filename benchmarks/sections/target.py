@@ -49,6 +49,8 @@ def measure(options: Namespace) -> dict:
         runs: dict[str, list] = {name: [] for name in ("rollcast", *cores) if name in options.libraries}
         for seed in range(options.seeds):
             for name, done in runs.items():
+                if name in PEERS and sum(not run["solved"] for run in done) > options.seeds / 2:
+                    continue  # its median is settled
                 job = (env, target, seed, options)
                 result = ours(*job) if name == "rollcast" else theirs(name, cores[name], *job)
                 done.append(noted(f"{env}, seed {seed}, {name}", result))
