@@ -19,7 +19,7 @@ from rollcast.plan import Plan
 from rollcast.policies.distributions import Distribution
 from rollcast.policies.frames import FrameStack
 from rollcast.policies.precision import mixed_precision
-from rollcast.policies.tape import can_tape
+from rollcast.policies.tape import is_ours
 from rollcast.trajectory import Orders, Trajectory
 
 
@@ -42,9 +42,10 @@ class Rollout:
         self._tells_starts = self.policy.remembers or self.strategy.defines("on_episode_start")
         self._tells_ends = self.strategy.defines("on_episode_end")
         # A strategy that prepares each pass changes it, and a user's may keep the tensors that it is handed.
-        tape = can_tape(self.strategy) and not self.strategy.defines("before_compute_actions")
+        tape = is_ours(self.strategy) and not self.strategy.defines("before_compute_actions")
+        read = Distribution.keep_mode if tape else lambda distribution: distribution
         precision = partial(mixed_precision, self.policy, settings, torch.device("cpu"))
-        self._distribution = self.policy.for_batches_like(self.frames.peek(self.obs), _with_mode, tape, precision)
+        self._distribution = self.policy.for_batches_like(self.frames.peek(self.obs), read, tape, precision)
 
     @torch.no_grad()
     def collect(self, orders: Orders, cut_short: Callable[[], bool] = lambda: False) -> Trajectory:
@@ -73,8 +74,10 @@ class Rollout:
 
     def _join(self, records: list[tuple[np.ndarray, np.ndarray, np.ndarray, Step]]) -> Trajectory:
         obs, action, log_prob, steps = zip(*records, strict=True)
-        _, *outcomes, _, final_obs = zip(*steps, strict=True)
-        reward, terminated, truncated, valid = map(np.array, outcomes)
+        columns = dict(zip(Step._fields, zip(*steps, strict=True), strict=True))
+        reward, terminated, truncated, valid = (
+            np.array(columns[name]) for name in ("reward", "terminated", "truncated", "valid")
+        )
         returns, lengths = self.episodes.add(reward, terminated, truncated, valid)
         return Trajectory(
             np.array(obs),
@@ -84,7 +87,7 @@ class Rollout:
             terminated,
             truncated,
             valid,
-            np.concatenate(final_obs),
+            np.concatenate(columns["final_obs"]),
             returns,
             lengths,
             peak_return=self.episodes.peak_return,
@@ -126,9 +129,3 @@ class Rollout:
             # A user's strategy need not know of masks.
             action = np.where(allowed, action, self.action_spec.uniform(self.warmup_rng, len(mask), mask)[0])
         return action, log_probs
-
-
-def _with_mode(distribution: Distribution) -> Distribution:
-    """Nearly every strategy asks for the mode, so it is worked out on the tape, and kept."""
-    distribution.mode()
-    return distribution

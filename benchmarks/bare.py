@@ -32,7 +32,14 @@ def bare_rate(settings: Settings, seconds: float) -> float:
     """Env steps a second, on one thread. A step that an env spends on its reset is not counted."""
     torch.set_num_threads(1)
     atari = settings.env.startswith("ALE/")
-    with closing(gym.make_vec(settings.env, settings.envs_per_worker, **{"num_threads": 1} if atari else {})) as envs:
+    own = (
+        {"num_threads": 1}
+        if atari
+        else {}
+        if gym.spec(settings.env).vector_entry_point
+        else {"disable_env_checker": True}
+    )
+    with closing(gym.make_vec(settings.env, settings.envs_per_worker, **own)) as envs:
         space = envs.single_action_space
         discrete = isinstance(space, gym.spaces.Discrete)
         model = network(settings, envs.single_observation_space.shape, int(space.n) if discrete else space.shape[0])

@@ -43,10 +43,6 @@ def versions() -> dict[str, str]:
     return found
 
 
-def commit() -> str:
-    return _output("git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty")
-
-
 def _output(*command: str) -> str:
     """Empty if the program is missing or fails."""
     if not shutil.which(command[0]):

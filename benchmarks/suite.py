@@ -80,7 +80,7 @@ def _parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
 def _measure(section: Section, options: argparse.Namespace) -> Any:
     print(f"{section.name}, on {machine.hardware()}", file=sys.stderr, flush=True)
     options.peers = Peers(options.here)
-    record = {"hardware": machine.hardware(), "commit": machine.commit(), "flags": options.flags}
+    record = {"hardware": machine.hardware(), "flags": options.flags}
     results = section.measure(options)
     record |= {"versions": {"rollcast": machine.versions(), **options.peers.versions}, "results": results}
     if options.results:

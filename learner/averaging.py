@@ -14,7 +14,9 @@ class Average:
     def __init__(self, policy: Policy, trained: Iterable[Tensor], most_updates: int) -> None:
         """`trained` are the flat buffers that hold the policy's weights."""
         self.policy, self.most_updates = policy, most_updates
-        self.pairs = [(flat.clone(), flat) for flat in trained]
+        # A user's batch norm statistics must belong to the same weights.
+        statistics = [each for name, each in policy.named_buffers() if name.endswith((".running_mean", ".running_var"))]
+        self.pairs = [(flat.clone(), flat) for flat in (*trained, *statistics)]
 
     def follow(self, new_updates: int, all_updates: int) -> None:
         rate = min(1.0, new_updates / min(SPAN * all_updates, self.most_updates))

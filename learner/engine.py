@@ -17,7 +17,7 @@ from rollcast.learner.graph import Graphed
 from rollcast.learner.optimizer import Target
 from rollcast.learner.replay import Replay
 from rollcast.policies.precision import mixed_precision
-from rollcast.policies.tape import Tape, can_tape
+from rollcast.policies.tape import Tape, is_ours
 from rollcast.settings import Settings
 from rollcast.windows import Windows
 
@@ -41,7 +41,7 @@ class Engine:
         self.bonuses = [strategy for strategy in strategies if strategy.defines("exploration_bonus")]
         self.trained = [(each, optimizer) for each in strategies if (optimizer := each.get_exploration_optimizer())]
         self.every_obs = self.rule.every_obs or bool(self.bonuses or self.trained)
-        ours = can_tape(agent.policy, *self.bonuses, *(strategy for strategy, _ in self.trained))
+        ours = agent.policy.can_tape and is_ours(*self.bonuses, *(strategy for strategy, _ in self.trained))
         mixed = partial(mixed_precision, agent.policy, settings, device)
         self.precision: Callable[[], Any] = mixed if ours else nullcontext
         self.capture: Callable[[Step], Step] = _eager

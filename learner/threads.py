@@ -25,7 +25,7 @@ class ThreadTuner:
         """Takes a round that ran on `threads`, and returns the number for the next."""
         if self.threads != self.best:
             self._lost += seconds - updates / self._best_rate
-        if self._rounds:  # the first after a change prepares its kernels afresh
+        if self._rounds >= 2:  # the first are recorded, or prepare their kernels afresh
             self._updates, self._seconds = self._updates + updates, self._seconds + seconds
         self._rounds += 1
         if self.threads == self.best:

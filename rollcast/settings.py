@@ -105,7 +105,7 @@ class Settings(BaseModel):
         "auto", "The learner's device; `auto` takes a GPU if there is one."
     )
     cuda_graph: bool = _setting(True, "On CUDA, replay the update as one graph.")
-    mixed_precision: bool = _setting(True, "In training, multiply large matrices in bfloat16 if the hardware can.")
+    mixed_precision: bool = _setting(True, "The learner and workers multiply large matrices in bfloat16, if they can.")
 
     # Model
     encoder: Reference | None = _setting(None, "Your own torch module, `file.py:Class`, ahead of the dense layers.")
@@ -156,7 +156,7 @@ class Settings(BaseModel):
     )
     eval_episodes: Count = _setting(20, "Greedy episodes in one evaluation.")
     evaluators: Count = _setting(
-        1, "Processes that share an evaluation's episodes. Derived: for a slow env, one for every two workers."
+        1, "Ray processes that share an evaluation's episodes. Derived: for a slow env, one for every two workers."
     )
     eval_share: Annotated[float, Field(gt=0, le=1)] = _setting(
         0.4, "The most of the time (with `workers` 0, of the env steps) that goes on evaluation."

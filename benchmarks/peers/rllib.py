@@ -102,11 +102,11 @@ def steps(work: dict, seconds: float) -> dict:
         return timed(config, seconds)
 
 
-def sampling(work: dict, seconds: float) -> dict:
+def sampling(work: dict, envs: int, seconds: float) -> dict:
     """Into replay, with no training."""
     with private_ray():
         config = plain_dqn(Work(**work)).training(num_steps_sampled_before_learning_starts=10**12)
-        config.env_runners(num_envs_per_env_runner=SAMPLING_ENVS, rollout_fragment_length=SAMPLING_STEPS)
+        config.env_runners(num_envs_per_env_runner=max(envs, SAMPLING_ENVS), rollout_fragment_length=SAMPLING_STEPS)
         return timed(config, seconds)
 
 

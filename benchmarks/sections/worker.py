@@ -41,7 +41,7 @@ def measure_env(env: str, count: int, options: Namespace) -> dict:
     result |= {"bare": (before + bare_rate(settings, seconds / 2)) / 2, "env": env, "envs": count}
     if env == RLLIB_ENV and "rllib" in options.libraries:
         same = Work("dqn", env, list(settings.hidden_sizes), settings.batch_size)._asdict()
-        result["rllib"] = options.peers.fastest("rllib", "sampling", work=same, seconds=seconds)["rate"]
+        result["rllib"] = options.peers.fastest("rllib", "sampling", work=same, envs=count, seconds=seconds)["rate"]
     return result
 
 

@@ -26,6 +26,7 @@ from rollcast.exploration.uniform import Uniform
 from rollcast.policies.build import build_policy
 from rollcast.policies.policy import Policy
 from rollcast.policies.spaces import Spaces
+from rollcast.policies.tape import is_ours
 from rollcast.references import Reference, describe, resolve
 from rollcast.settings import ALGOS, Settings, explain
 
@@ -80,6 +81,8 @@ def _build(settings: Settings, context: Context) -> tuple[Policy, list[Explorati
         strategies = [kind(context, **arguments(kind, settings.exploration_args)) for kind in kinds]
         for strategy in strategies:
             strategy.attach(policy)
+    adapters = [each for each in strategies if each.defines("adapt_model") or each.defines("attach")]
+    policy.built_by_us = not settings.encoder and is_ours(*adapters)
     return policy.eval(), strategies
 
 

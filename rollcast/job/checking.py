@@ -46,7 +46,9 @@ def check_env(values: dict[str, Any]) -> Report:
         source, facts = planning.inspect_env(values)
         settings, spaces, *_ = planning.make_plan(values, source, facts, torch.cuda.device_count())
     replay = memory.replay_bytes(settings, spaces)
-    processes = memory.OVERHEAD_BYTES + memory.WORKER_BYTES * max(0, (settings.workers or 0) - 1)
+    processes = memory.OVERHEAD_BYTES + memory.WORKER_BYTES * (
+        settings.workers + settings.evaluators - 2 if settings.workers else 0
+    )
     return Report(findings, facts, settings, replay, replay + processes)
 
 

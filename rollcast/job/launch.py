@@ -27,7 +27,7 @@ class Request(NamedTuple):
     folder: Path | None = None
     address: str | None = None
     resume: bool = False
-    own_ray: bool = False  # whether the Ray that is running was started for this request, and is no cluster
+    own_ray: ExitStack | None = None  # ends a Ray that was started ahead for this request
 
 
 def launch(request: Request, watcher: Watcher, started: float | None = None) -> tuple[Run, int | None]:
@@ -42,7 +42,7 @@ def launch(request: Request, watcher: Watcher, started: float | None = None) -> 
             check_unused(path)
         values, warm_start = planning.warm_start(values) if not resume else (values, None)
         source, facts = planning.inspect_env(values)
-        on_cluster = values.get("workers") != 0 and not own_ray and bool(address or _callers_ray())
+        on_cluster = values.get("workers") != 0 and own_ray is None and bool(address or _callers_ray())
         code = _code(values, path, resume) if address or (path and resume and (path / CODE).is_dir()) else None
         gpus = _join(stack, address, code) if on_cluster else torch.cuda.device_count()
         plan = planning.make_plan(values, source, facts, gpus, on_cluster)
@@ -54,17 +54,18 @@ def launch(request: Request, watcher: Watcher, started: float | None = None) -> 
         if job := desk.job_id():
             desk.register(job, path)
         recorder = Recorder(folder, watcher, interrupts.request, started)
-        run = _record(_shipped(plan, code) if on_cluster else plan, on_cluster, recorder, interrupts)
+        run = _record(_shipped(plan, code) if on_cluster else plan, on_cluster, recorder, interrupts, own_ray)
         return run, interrupts.signal
 
 
-def _record(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interrupts) -> Run:
+def _record(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interrupts, own_ray: ExitStack | None) -> Run:
     try:
         with failures_as_ours():
             if plan.settings.workers == 0:
                 run_in_process(plan, recorder, interrupts)
             else:
-                _run_on_ray(plan, on_cluster, recorder, interrupts)
+                with own_ray or ExitStack():
+                    _run_on_ray(plan, on_cluster, recorder, interrupts)
     except KeyboardInterrupt:
         recorder.finish("interrupted")
         raise
@@ -78,13 +79,13 @@ def _record(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interr
 def _run_on_ray(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interrupts) -> None:
     import ray  # here, so that a run in one process does without it
 
-    from rollcast.job.supervision.embedded_ray import local_ray
+    from rollcast.job.supervision.embedded_ray import SPARE_CPUS, local_ray
     from rollcast.job.supervision.site import ClusterSite, Site
     from rollcast.job.supervision.supervisor import Supervisor
 
     with ExitStack() as stack:
         if not ray.is_initialized():
-            stack.enter_context(local_ray(cpus=(plan.settings.workers or 1) + 2))
+            stack.enter_context(local_ray(cpus=(plan.settings.workers or 1) + SPARE_CPUS))
             interrupts.install()
         Supervisor(plan, (ClusterSite if on_cluster else Site)(plan.settings), recorder, interrupts).run()
 

@@ -1,4 +1,4 @@
-"""Turns what the user asked for into a plan, or into one clear message, before any process is started."""
+"""Turns what the user asked for into a plan, or into one clear message, before any actor is started."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -24,7 +24,8 @@ def settings_of(run: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     if any(given.get(limit) is not None for limit in LIMITS):
         saved |= dict.fromkeys(LIMITS)
     if saved["workers"] == 0:
-        del saved["hang_seconds"]  # it was not fitted to the env, since nothing read it
+        for name in ("hang_seconds", "evaluators"):  # they were not fitted to the env, since nothing read them
+            saved.pop(name, None)
     return merge(saved, given)
 
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,6 +15,12 @@ ILLEGAL = -1e9  # the value or logit of a masked action; finite, so that no sum 
 
 class Distribution(ABC):
     mask: Tensor | None = None  # [B, A] the legal actions, where the env masks them
+    _kept_mode: Tensor | None = None
+
+    def keep_mode(self) -> Self:
+        """Works the mode out now, so that a tape can hold it. Only for readers that change nothing in place."""
+        self._kept_mode = self.mode()
+        return self
 
     def legal(self) -> np.ndarray | None:
         return None if self.mask is None else self.mask.numpy()
@@ -59,11 +65,7 @@ class BestAction(Distribution):
         return self.members.squeeze(1) if self.members.shape[1] == 1 else self.members.mean(dim=1)
 
     def mode(self) -> Tensor:
-        return self._best
-
-    @cached_property
-    def _best(self) -> Tensor:
-        return self.values.argmax(dim=1)
+        return self.values.argmax(dim=1) if self._kept_mode is None else self._kept_mode
 
     def log_prob(self, action: Tensor) -> Tensor:
         return (action == self.mode()).float().log()

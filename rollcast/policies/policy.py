@@ -18,7 +18,7 @@ from rollcast.policies.models import Model
 from rollcast.policies.normalizer import Normalizer
 from rollcast.policies.observations import MASK_KEY
 from rollcast.policies.state import State, load_module, to_arrays, to_state
-from rollcast.policies.tape import can_tape, taped
+from rollcast.policies.tape import is_ours, taped
 
 Result = TypeVar("Result")
 
@@ -31,6 +31,7 @@ class Policy(nn.Module):
     """`act` and `value` take one raw observation. The other methods take a batch of them."""
 
     reward_scale: Tensor  # the env's reward for one unit of the model's values
+    built_by_us = False  # whether no code of a user's had a hand in the model
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -75,7 +76,7 @@ class Policy(nn.Module):
         precision: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> Callable[[np.ndarray], Result]:
         """`read(self.distribution(obs))` for arrays of one shape, on a tape in that `precision` where one is safe."""
-        if not tape or self.training or self.reward_scale.is_cuda or not can_tape(self):
+        if not tape or self.training or self.reward_scale.is_cuda or not self.can_tape:
             return torch.no_grad()(lambda obs: read(self.distribution(self._tensor(obs))))
 
         def forward(obs: Tensor) -> Result:
@@ -101,6 +102,10 @@ class Policy(nn.Module):
     def log_pis_np(self, obs: Any, actions: ArrayLike, action_mask: ArrayLike | None = None) -> np.ndarray:
         with torch.no_grad():
             return self.log_pis(self.observe(obs, action_mask), self._tensor(np.array(actions))).numpy(force=True)
+
+    @property
+    def can_tape(self) -> bool:
+        return self.built_by_us and is_ours(self)
 
     @property
     def remembers(self) -> bool:

@@ -21,8 +21,8 @@ Result = TypeVar("Result")
 _COPIES = ("aten::_to_copy", "aten::clone")
 
 
-def can_tape(*modules: nn.Module) -> bool:
-    """Only our own layers: a user's may branch on what it sees, or keep state in Python, which a tape would miss."""
+def is_ours(*modules: nn.Module) -> bool:
+    """Only our own layers are taped: a user's may branch on what it sees, or keep state in Python, which a tape would miss."""
     kinds = {type(each) for module in modules for each in module.modules()}
     return all(kind.__module__.startswith(("rollcast.", "torch.nn.")) for kind in kinds)
 

@@ -31,8 +31,9 @@ def test_a_worker_that_raises_exits_hangs_or_pays_nan_is_replaced_and_counted(tm
 
 def test_an_evaluator_that_exits_or_hangs_is_replaced(tmp_path):
     kwargs = {"folder": str(tmp_path), "faults": ["exit", "hang"], "role": "Evaluator"}
-    run = rollcast.train(envs.FailsOnce, env_kwargs=kwargs, stop_return=7, **QUICK)
+    run = rollcast.train(envs.FailsOnce, env_kwargs=kwargs, stop_return=7, **QUICK | {"evaluators": 2})
     assert (run.summary["status"], run.summary["evaluator_restarts"]) == ("solved", 2)
+    assert run.summary["eval_episodes"] % QUICK.get("eval_episodes", 20) == 0
 
 
 @pytest.mark.parametrize("only_in", ["", "Worker"])

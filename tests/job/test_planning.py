@@ -21,6 +21,12 @@ def test_any_limit_replaces_both():
     assert (settings.stop_return, settings.steps) == (None, None)
 
 
+def test_a_fleet_on_a_slow_env_gets_several_evaluators():
+    slow = {"env_kwargs": {"step_seconds": 0.01}}
+    assert [settings_for(envs.Noise, workers=count, **slow).evaluators for count in (1, 16, 100)] == [1, 8, 20]
+    assert settings_for("CartPole-v1", workers=16).evaluators == 1
+
+
 def test_a_slow_env_is_not_batched_unless_a_seed_must_repeat():
     slow = {"env_kwargs": {"step_seconds": 0.01}}
     assert settings_for(envs.Noise, **slow).envs_per_worker == 1

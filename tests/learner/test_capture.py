@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from rollcast.actors.rollout import Rollout
+from rollcast.exploration.epsilon import Epsilon
 from rollcast.learner.learner import Learner
 from rollcast.policies.tape import Tape
 from tests.builders import PAIRS, collect, filled_learner, noise_env, plan_for
@@ -76,6 +77,34 @@ def test_a_users_encoder_runs_in_every_round():
     for _ in range(5):
         learner.engine.run(1)
     assert encoder.calls == 5
+
+
+def test_an_encoder_made_of_torchs_own_layers_is_a_users_too():
+    def encoder(shape):
+        return torch.nn.Sequential(torch.nn.Linear(shape[0], 4, bias=False), torch.nn.BatchNorm1d(4))
+
+    learner = filled_learner(plan_for(noise_env("dqn"), encoder=encoder, double_q=False))
+    for _ in range(5):
+        learner.engine.run(1)
+    assert learner.agent.policy.model.network.encoder[1].num_batches_tracked == 5
+    assert not learner.agent.policy.can_tape
+
+
+class Hooked(Epsilon):
+    def adapt_model(self, model):
+        self.passes = []
+        model.network.register_forward_hook(lambda *_: self.passes.append(True))
+
+    def get_exploration_action(self, distribution, timestep, explore=True):
+        distribution.values[:, 1] += 1000
+        return distribution.mode(), None
+
+
+def test_a_users_strategy_sees_every_pass_and_may_change_the_values():
+    rollout = Rollout(plan_for(noise_env("dqn"), exploration=Hooked), 0)
+    assert (collect(rollout, 10).action == 1).all()
+    assert len(rollout.strategy.passes) == 10
+    assert not rollout.policy.can_tape
 
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

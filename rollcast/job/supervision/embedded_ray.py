@@ -14,6 +14,7 @@ import psutil
 import ray
 from ray._private import node, ray_constants, services
 
+SPARE_CPUS = 2  # for the learner and an evaluator: Ray readies a process for each CPU
 OBJECT_STORE_BYTES = 256 * 2**20  # only plans and weights for evaluation pass through it
 
 _ENVIRONMENT = {

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from rollcast.job.judge import Judge
-from rollcast.job.supervision.faults import Fault
-from rollcast.job.supervision.keeper import POLL_SECONDS, Keeper
-from rollcast.job.supervision.panel import Abandoned, Panel, wait_for
+from rollcast.job.supervision.faults import POLL_SECONDS, Abandoned, Fault, wait_for
+from rollcast.job.supervision.keeper import Keeper
+from rollcast.job.supervision.panel import Panel
 from rollcast.learner.learner import Snapshot
 
 SPACING = 0.03  # of the time so far, at least,

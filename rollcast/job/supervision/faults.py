@@ -1,6 +1,8 @@
-"""Tells a fault that keeps recurring from one that is rare."""
+"""Turns a failed call to an actor into a fault, and tells one that keeps recurring from one that is rare."""
 
 import re
+import time
+from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -9,6 +11,7 @@ from ray.exceptions import RayActorError, RayError, RayTaskError, RuntimeEnvSetu
 from rollcast.errors import RollcastError, RunFailed, UsageError
 
 DIED = "died"
+POLL_SECONDS = 0.02
 GOOD_SPELL_SECONDS = 60.0  # of work; a fault after this long is a rare one
 DEATHS_PER_ERROR = 3  # a process can be killed from outside, through no fault of the job's
 
@@ -22,6 +25,10 @@ class Fault(Exception):
         self.mistake = mistake  # set if the user can mend it
 
 
+class Abandoned(Exception):
+    pass
+
+
 def outcome(reference: ray.ObjectRef) -> Any:
     """The result of a finished call. Raises Fault."""
     try:
@@ -31,6 +38,17 @@ def outcome(reference: ray.ObjectRef) -> Any:
         raise Fault("set-up", report, UsageError(f"A node {report}")) from None
     except RayError as error:
         raise _fault(error) from None
+
+
+def wait_for(call: ray.ObjectRef, limit: float, abandon: Callable[[], bool]) -> Any:
+    """The call's result. Raises Fault or Abandoned."""
+    asked_at = time.monotonic()
+    while not abandon():
+        if ray.wait([call], timeout=POLL_SECONDS)[0]:
+            return outcome(call)
+        if time.monotonic() - asked_at > limit:
+            raise Fault("hung", f"went {limit:g} s without a step. If the env is only slow, raise hang_seconds.")
+    raise Abandoned
 
 
 def _fault(error: RayError) -> Fault:

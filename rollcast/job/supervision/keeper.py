@@ -8,13 +8,12 @@ import ray
 
 from rollcast.errors import RunFailed
 from rollcast.job.recorder import Recorder
-from rollcast.job.supervision.faults import Fault, Strikes, outcome
+from rollcast.job.supervision.faults import POLL_SECONDS, Fault, Strikes, outcome
 from rollcast.job.supervision.site import Site
 from rollcast.learner.learner import Snapshot
 from rollcast.plan import Plan
 from rollcast.protos.channel import Endpoint
 
-POLL_SECONDS = 0.02
 PULSE_SECONDS = 1.0
 ANSWER_HANGS = 20  # a call that waits for the training thread may take this many times `hang_seconds`
 

@@ -11,16 +11,11 @@ import ray
 
 from rollcast.actors.evaluation import Wave, joined
 from rollcast.job.recorder import Recorder
-from rollcast.job.supervision.faults import GOOD_SPELL_SECONDS, Fault, Strikes, outcome
+from rollcast.job.supervision.faults import GOOD_SPELL_SECONDS, Abandoned, Fault, Strikes, wait_for
 from rollcast.job.supervision.fleet import BUILD_HANGS
-from rollcast.job.supervision.keeper import POLL_SECONDS
 from rollcast.job.supervision.site import Site
 from rollcast.plan import Plan
 from rollcast.policies.state import State
-
-
-class Abandoned(Exception):
-    pass
 
 
 class Panel:
@@ -82,14 +77,3 @@ class _Seat:
         self.actor = self.site.start_evaluator()
         self._placing, self.built_at = self.actor.node.remote(), 0.0
         self._building = self.actor.build.remote(self.plan, next(self.serials))
-
-
-def wait_for(call: ray.ObjectRef, limit: float, abandon: Callable[[], bool]) -> Any:
-    """The call's result. Raises Fault or Abandoned."""
-    asked_at = time.monotonic()
-    while not abandon():
-        if ray.wait([call], timeout=POLL_SECONDS)[0]:
-            return outcome(call)
-        if time.monotonic() - asked_at > limit:
-            raise Fault("hung", f"went {limit:g} s without a step. If the env is only slow, raise hang_seconds.")
-    raise Abandoned

@@ -1,0 +1,37 @@
+"""Gets a command's slow start over with: imports torch, and where it is safe, starts Ray at the same time."""
+
+import gc
+from contextlib import ExitStack
+from importlib import import_module
+
+from rollcast.collector import collector_paused
+from rollcast.errors import failures_as_ours
+from rollcast.job.cluster.desk import job_id
+from rollcast.references import Reference
+from rollcast.settings import Settings, map_references
+
+READY_WORKERS = 1  # unless more are asked for; Ray starts others on demand
+
+
+def start_ray(given: Settings, stack: ExitStack) -> bool:
+    """Not for a run that names the user's code: importing that can change the search path, which actors inherit."""
+    names: list[Reference] = []
+
+    def note(reference: Reference) -> Reference:
+        names.append(reference)
+        return reference
+
+    map_references(dict(given), note)
+    if given.workers == 0 or given.init_from or job_id() or any(":" in str(name) for name in names):
+        return False
+    with collector_paused(), failures_as_ours():
+        from rollcast.job.supervision.embedded_ray import SPARE_CPUS, local_ray
+
+        stack.enter_context(local_ray((given.workers or READY_WORKERS) + SPARE_CPUS, meanwhile=import_the_rest))
+    return True
+
+
+def import_the_rest() -> None:
+    with collector_paused():
+        import_module("rollcast.job.launch")
+        gc.freeze()  # spares half a second at exit
