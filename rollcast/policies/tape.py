@@ -22,7 +22,7 @@ _COPIES = ("aten::_to_copy", "aten::clone")
 
 
 def is_ours(*modules: nn.Module) -> bool:
-    """Only our own layers are taped: a user's may branch on what it sees, or keep state in Python, which a tape would miss."""
+    """A user's layer may branch on what it sees, or keep state in Python, which a tape would miss."""
     kinds = {type(each) for module in modules for each in module.modules()}
     return all(kind.__module__.startswith(("rollcast.", "torch.nn.")) for kind in kinds)
 

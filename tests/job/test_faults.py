@@ -31,9 +31,14 @@ def test_a_worker_that_raises_exits_hangs_or_pays_nan_is_replaced_and_counted(tm
 
 def test_an_evaluator_that_exits_or_hangs_is_replaced(tmp_path):
     kwargs = {"folder": str(tmp_path), "faults": ["exit", "hang"], "role": "Evaluator"}
-    run = rollcast.train(envs.FailsOnce, env_kwargs=kwargs, stop_return=7, **QUICK | {"evaluators": 2})
+    run = rollcast.train(envs.FailsOnce, env_kwargs=kwargs, stop_return=7, **QUICK)
     assert (run.summary["status"], run.summary["evaluator_restarts"]) == ("solved", 2)
-    assert run.summary["eval_episodes"] % QUICK.get("eval_episodes", 20) == 0
+
+
+def test_evaluators_share_the_episodes_and_play_each_once():
+    settings = QUICK | {"evaluators": 2, "eval_episodes": 5, "hang_seconds": 30}
+    ended = rollcast.train(envs.Scripted, stop_return=5, **settings).summary
+    assert (ended["status"], ended["eval_return"], ended["eval_episodes"]) == ("solved", 5, 2 * 5)
 
 
 @pytest.mark.parametrize("only_in", ["", "Worker"])
