@@ -82,7 +82,7 @@ def _build(settings: Settings, context: Context) -> tuple[Policy, list[Explorati
         for strategy in strategies:
             strategy.attach(policy)
     adapters = [each for each in strategies if each.defines("adapt_model") or each.defines("attach")]
-    policy.built_by_us = not settings.encoder and is_ours(*adapters)
+    policy.built_by_us &= is_ours(*adapters)
     return policy.eval(), strategies
 
 

@@ -8,6 +8,12 @@ from rollcast.settings import Settings
 
 
 def build_policy(settings: Settings, spaces: Spaces) -> Policy:
+    policy = _for_rule(settings, spaces)
+    policy.built_by_us = not settings.encoder
+    return policy
+
+
+def _for_rule(settings: Settings, spaces: Spaces) -> Policy:
     match settings.rule:
         case "dqn":
             return Policy(QModel(settings, spaces))
