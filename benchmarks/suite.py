@@ -15,7 +15,7 @@ from runs import HERE
 
 RESULTS = HERE / "results"
 PAGE = HERE.parent / "docs" / "performance.md"
-PLUMBING = ("only", "results", "page", "report", "here")  # the options that leave the measurement as it is
+PLUMBING = ("only", "results", "page", "report", "here", "keep")  # the options that leave the measurement as it is
 EPILOG = """Other arguments go to `rollcast train`. A run with such arguments, or with any option that changes what is
 measured, is only printed, unless --results or --page says where it goes."""
 
