@@ -89,7 +89,7 @@ class Engine:
                 windows = self._scale(raw)
                 examples = _split(self.rule.prepare(windows), updates)
             outcomes = [self.rule.update(each, index) for index, each in enumerate(examples)]
-            metrics = outcomes[-1].metrics | self._train_strategies(_split(windows, updates))
+            metrics = outcomes[-1].metrics | self._train_strategies(windows, updates)
         for target in self.targets:
             target.follow()
         return Outcome(torch.cat([outcome.errors for outcome in outcomes]), metrics)
@@ -102,11 +102,11 @@ class Engine:
                 windows = windows._replace(reward=windows.reward + bonus * windows.taken)
         return windows
 
-    def _train_strategies(self, batches: list[Windows]) -> Metrics:
+    def _train_strategies(self, windows: Windows, updates: int) -> Metrics:
         losses = {}
         for strategy, optimizer in self.trained:
-            for windows in batches:
-                loss = strategy.exploration_loss(windows)
+            for batch in _split(windows, updates):
+                loss = strategy.exploration_loss(batch)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()

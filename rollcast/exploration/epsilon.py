@@ -31,5 +31,5 @@ class Epsilon(Leveled):
         epsilon, legal = self.levels(timestep), distribution.legal()
         random = self._actions.random(self.rng, self.num_envs, legal)
         action = np.where(self.rng.random(self.num_envs) < epsilon, random, greedy)
-        share = epsilon / (self._actions.size if legal is None else legal.sum(axis=1))
+        share = epsilon / self._actions.count_legal(legal)
         return action, np.log(np.where(action == greedy, share + (1 - epsilon), share))

@@ -57,6 +57,9 @@ class DiscreteActions:
         parts = action.long().reshape(len(action), -1) - torch.tensor(self.starts, device=action.device)
         return (parts * torch.tensor(strides, device=action.device)).sum(dim=1)
 
+    def count_legal(self, mask: np.ndarray | None) -> int | np.ndarray:
+        return self.size if mask is None else mask.sum(axis=1)
+
     def random(self, rng: np.random.Generator, count: int, mask: np.ndarray | None = None) -> np.ndarray:
         """Legal actions, all equally likely."""
         if mask is None:
@@ -67,7 +70,7 @@ class DiscreteActions:
         self, rng: np.random.Generator, count: int, mask: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Random legal actions and their log-probabilities."""
-        return self.random(rng, count, mask), -np.log(np.full(count, self.size) if mask is None else mask.sum(axis=1))
+        return self.random(rng, count, mask), -np.log(np.broadcast_to(self.count_legal(mask), count))
 
 
 @dataclass(frozen=True)

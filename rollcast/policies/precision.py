@@ -24,18 +24,19 @@ def mixed_precision(model: nn.Module, settings: Settings, device: torch.device) 
     # Logits over atoms can bear three digits. The values of two actions often differ by less.
     heads = {each.head.out_features for each in model.modules() if isinstance(each, Network) and settings.atoms == 1}
     with ExitStack() as stack:
-        if (
-            settings.mixed_precision
-            and device.type == "cuda"
-            and torch.cuda.is_bf16_supported(including_emulation=False)
-        ):
-            matmul = torch.backends.cuda.matmul
-            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-            matmul.fp32_precision = "tf32"
+        if settings.mixed_precision and _has_bfloat16(device):
             stack.enter_context(_NarrowProducts(heads))
-        elif settings.mixed_precision and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-            stack.enter_context(_NarrowProducts(heads))
+            if device.type == "cuda":
+                matmul = torch.backends.cuda.matmul
+                stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+                matmul.fp32_precision = "tf32"
         yield
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 class _NarrowProducts(TorchFunctionMode):

@@ -1,4 +1,4 @@
-"""Has the newest weights scored again and again, from a thread of its own."""
+"""Has the learner's newest snapshot scored again and again, from a thread of its own."""
 
 import math
 import threading
