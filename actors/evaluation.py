@@ -12,7 +12,7 @@ from rollcast import seeds
 from rollcast.actors.envs import make_envs
 from rollcast.actors.vector import EnvBatch
 from rollcast.errors import RunFailed
-from rollcast.exploration.registry import build_adapted_policy
+from rollcast.exploration.agent import build_adapted_policy
 from rollcast.plan import Plan
 from rollcast.policies.frames import FrameStack
 from rollcast.policies.policy import Policy

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from rollcast.job import planning, resuming
+from rollcast.job.planning import planner, resuming
 from rollcast.learner.checkpoints.checkpointer import Checkpointer
 from rollcast.learner.learner import Learner
 
@@ -70,7 +70,7 @@ def torment(folder: Path, env: str, faults: list[str], rng: random.Random, times
 def check_numbered(folder: Path) -> str:
     """Loads the final checkpoint, and holds every row to what the env really does."""
     values = resuming.settings_of(folder, {})
-    learner = Learner(resuming.continued(planning.make_plan(values, *planning.inspect_env(values), 0), folder))
+    learner = Learner(resuming.continued(planner.make_plan(values, *planner.inspect_env(values), 0), folder))
     checkpointer = Checkpointer(learner, folder)
     checkpointer.open()
     checkpointer.close()

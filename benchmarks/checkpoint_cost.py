@@ -10,7 +10,7 @@ import psutil
 import torch
 
 from rollcast.actors.rollout import Rollout
-from rollcast.job import planning
+from rollcast.job.planning import planner
 from rollcast.learner.checkpoints.checkpointer import Checkpointer
 from rollcast.learner.learner import Learner
 from rollcast.trajectory import Orders
@@ -30,7 +30,7 @@ def main() -> None:
         "capacity_steps": int(options.gigabytes * 1e9 / 84**2),
         "checkpoint_seconds": 10,
     }
-    plan = planning.make_plan(values, *planning.inspect_env(values), torch.cuda.device_count())
+    plan = planner.make_plan(values, *planner.inspect_env(values), torch.cuda.device_count())
     learner, steps = Learner(plan), Rollout(plan, 0).collect(Orders(trajectory_steps=512))
 
     def insert(checkpointer: Checkpointer) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from rollcast.actors.rollout import Rollout
-from rollcast.job import planning
+from rollcast.job.planning import planner
 from rollcast.learner.learner import Learner
 from rollcast.plan import Plan
 from rollcast.trajectory import Orders, Trajectory
@@ -17,7 +17,7 @@ from timing import rate
 def make_plan(env: Any, **settings: Any) -> Plan:
     """Planned as for a cluster, which leaves out the check of this machine's memory: that one imports Ray."""
     values = {"env": env, "seed": 0, "device": "cpu", "steps": 10**12, "checkpoint_seconds": None} | settings
-    return planning.make_plan(values, *planning.inspect_env(values), torch.cuda.device_count(), on_cluster=True)
+    return planner.make_plan(values, *planner.inspect_env(values), torch.cuda.device_count(), on_cluster=True)
 
 
 def some_steps(plan: Plan, steps: int) -> Trajectory:

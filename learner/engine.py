@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 
 import torch
 
-from rollcast.exploration.registry import Agent
+from rollcast.exploration.agent import Agent
+from rollcast.kernels.graph import Graphed
+from rollcast.kernels.tape import Tape, is_ours
 from rollcast.learner.algorithms.ddpg import DDPG
 from rollcast.learner.algorithms.dqn import DQN
 from rollcast.learner.algorithms.rule import Outcome, Rule
 from rollcast.learner.algorithms.sac import SAC
 from rollcast.learner.algorithms.vtrace import VTrace
-from rollcast.learner.graph import Graphed
-from rollcast.learner.optimizer import Target
 from rollcast.learner.replay import Replay
+from rollcast.learner.target import Target
 from rollcast.policies.precision import mixed_precision
-from rollcast.policies.tape import Tape, is_ours
 from rollcast.settings import Settings
 from rollcast.windows import Windows
 

@@ -8,7 +8,7 @@ import torch
 
 from rollcast import seeds
 from rollcast.errors import BadData, RunFailed
-from rollcast.exploration.registry import build_agent
+from rollcast.exploration.agent import build_agent
 from rollcast.learner.averaging import Average
 from rollcast.learner.engine import Engine
 from rollcast.learner.meter import Meter

@@ -1,9 +1,7 @@
-"""Adam and target networks over flat buffers: one kernel for a step, however many layers there are."""
+"""Adam over a flat buffer: one kernel for a step, however many layers there are."""
 
-import copy
 import math
 from collections.abc import Iterable
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +9,15 @@ from torch import Tensor, nn
 MAX_GRADIENT_NORM = 10.0
 CUDA_PIECES = 32  # the kernel gives a tensor one block of threads for every 65,536 numbers, and takes 36 tensors
 
-Module = TypeVar("Module", bound=nn.Module)
 
-
-def _flatten(parameters: list[nn.Parameter]) -> Tensor:
+def flatten(parameters: list[nn.Parameter]) -> Tensor:
     """Moves the parameters into one buffer, which is returned."""
     flat = nn.utils.parameters_to_vector(parameters).detach()
     nn.utils.vector_to_parameters(flat, parameters)
     return flat
 
 
-def _trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+def trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
     return [parameter for parameter in parameters if parameter.requires_grad]
 
 
@@ -29,9 +25,9 @@ class Adam:
     """Capturable, and quick to build: `torch.optim` would import the compiler, which takes seconds."""
 
     def __init__(self, parameters: Iterable[nn.Parameter], learning_rate: float) -> None:
-        self.parameters = _trainable(parameters)
+        self.parameters = trainable(parameters)
         self.learning_rate = learning_rate
-        self.weights = _flatten(self.parameters)
+        self.weights = flatten(self.parameters)
         self.momentum = torch.zeros_like(self.weights)
         self.variance = torch.zeros_like(self.weights)
         self.steps = torch.zeros((), device=self.weights.device)
@@ -65,26 +61,3 @@ class Adam:
             maximize=False,
             grad_scale=excess,
         )
-
-
-class Target(Generic[Module]):
-    """A slowly following copy of a module, all of whose trainable parameters are `optimizer`'s."""
-
-    def __init__(self, module: Module, optimizer: Adam, rate: float) -> None:
-        self.module = copy.deepcopy(module).eval()
-        self.weights = _flatten(_trainable(self.module.parameters()))
-        self.module.requires_grad_(False)
-        self.optimizer, self.rate = optimizer, rate
-        self._followed = optimizer.calls
-        stored = module.state_dict().keys()  # such as a user's batch norm statistics
-        self.buffers = [(self.module.get_buffer(name), own) for name, own in module.named_buffers() if name in stored]
-
-    def state(self) -> dict[str, Tensor]:
-        return self.module.state_dict()
-
-    def follow(self) -> None:
-        """Moves by `rate` for each of the optimiser's steps since the last call."""
-        steps, self._followed = self.optimizer.calls - self._followed, self.optimizer.calls
-        self.weights.lerp_(self.optimizer.weights, 1 - (1 - self.rate) ** steps)
-        for buffer, own in self.buffers:
-            buffer.copy_(own)

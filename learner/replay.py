@@ -25,9 +25,8 @@ NO_ROW = -1
 
 def row_bytes(spaces: Spaces) -> int:
     action = int(np.prod(spaces.action.model_shape)) * np.dtype(spaces.action.model_dtype).itemsize
-    return (
-        spaces.obs.nbytes + action + 21 + 8 * (spaces.obs.frames > 1)
-    )  # log-probability, reward, pointers, priority, flag
+    pointers = 2 if spaces.obs.frames > 1 else 1
+    return spaces.obs.nbytes + action + 8 * pointers + 13  # a log-probability, a reward, a priority and a flag
 
 
 class Replay:

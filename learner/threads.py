@@ -4,12 +4,33 @@ More threads help a large network only while their cores are free: when one is t
 """
 
 import itertools
+import math
+import os
 from collections.abc import Sequence
 
+from rollcast.plan import Plan
+
+MAX_THREADS = 8
+THREADED_WORK = 15_000_000  # multiplications in one forward pass of a batch
 SETTLED_SECONDS = 3.0  # of training between two trials, at least
 TRIAL_SHARE = 0.03  # of the time, at most, that trials may lose
 TRIAL_SECONDS = 0.15
 HOPELESS_SECONDS = 0.5  # lost in one trial
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_choices(plan: Plan) -> list[int]:
+    """The numbers worth trying, fewest first. Small matrices are fastest on one thread."""
+    settings = plan.settings
+    widths = [math.prod(plan.spaces.obs.input_shape), *settings.hidden_sizes]
+    work = settings.batch_size * sum(a * b for a, b in itertools.pairwise(widths))
+    if settings.device == "cuda" or (work < THREADED_WORK and not settings.encoder):
+        return [1]
+    cores = usable_cores()
+    return sorted({min(max(1, count), MAX_THREADS) for count in (1, cores - (settings.workers or 0), cores)})
 
 
 class ThreadTuner:

@@ -11,8 +11,8 @@ from rollcast.collector import collector_paused
 if TYPE_CHECKING:
     from rollcast.errors import RollcastError, RunFailed, UsageError
     from rollcast.exploration.strategy import Context, Exploration
-    from rollcast.job.policy_file import load_policy
-    from rollcast.job.run_folder import Run
+    from rollcast.job.results.policy_file import load_policy
+    from rollcast.job.results.run_folder import Run
     from rollcast.job.supervision.embedded_ray import local_ray
     from rollcast.job.training import resume, train
     from rollcast.policies.policy import Policy
@@ -36,10 +36,10 @@ _HOMES = {
     "Exploration": "exploration.strategy",
     "Policy": "policies.policy",
     "RollcastError": "errors",
-    "Run": "job.run_folder",
+    "Run": "job.results.run_folder",
     "RunFailed": "errors",
     "UsageError": "errors",
-    "load_policy": "job.policy_file",
+    "load_policy": "job.results.policy_file",
     "local_ray": "job.supervision.embedded_ray",
     "resume": "job.training",
     "train": "job.training",

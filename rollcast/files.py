@@ -1,4 +1,4 @@
-"""Writes to a run folder that hold up under a crash, or a second process."""
+"""A run folder's files: their names, and writes that hold up under a crash or a second process."""
 
 import fcntl
 import os
@@ -13,6 +13,12 @@ CONFIG = "config.yaml"
 CODE = "code"
 METRICS = "metrics.jsonl"
 SUMMARY = "summary.json"
+
+
+def config_of(run: Path) -> Path:
+    if not (run / CONFIG).is_file():
+        raise UsageError(f"{run} is not a run folder: it has no {CONFIG}.")
+    return run / CONFIG
 
 
 def check_unused(out: Path) -> None:

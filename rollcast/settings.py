@@ -1,16 +1,14 @@
-"""Every setting, defined once. Defaults marked "Derived" are chosen in `job/defaults.py`."""
+"""Every setting, defined once. Defaults marked "Derived" are chosen in `job/planning/defaults.py`."""
 
 import re
 from collections.abc import Callable, Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from rollcast.config_file import Unsaved, merge, read_config
 from rollcast.errors import UsageError, unknown_name
-from rollcast.references import Reference, anchor, describe
+from rollcast.references import Reference, describe
 
 
 class Algo(NamedTuple):
@@ -204,6 +202,18 @@ def applies(name: str, algo: str) -> bool:
     return not extra or not extra["rules"] or ALGOS[algo].rule in extra["rules"]
 
 
+def references_in(values: Mapping[str, Any]) -> list[Reference]:
+    """Each setting's value that can name the user's code."""
+    found: list[Reference] = []
+
+    def note(reference: Reference) -> Reference:
+        found.append(reference)
+        return reference
+
+    map_references(values, note)
+    return found
+
+
 def map_references(values: Mapping[str, Any], change: Callable[[Reference], Reference]) -> dict[str, Any]:
     """The settings, with each one that can name the user's code changed."""
     changed = {**values, **{name: change(values[name]) for name in ("env", "encoder") if values.get(name)}}
@@ -216,45 +226,3 @@ def map_references(values: Mapping[str, Any], change: Callable[[Reference], Refe
             for each in _several(values["wrappers"])
         )
     return changed
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    return map_references(read_config(path), lambda reference: anchor(reference, path.parent))
-
-
-def gather(env: Reference | None, config: str | PathLike[str] | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """What the user has set: `env` and `given` override the config file."""
-    values = merge(read_settings(Path(config).expanduser()) if config else {}, given)
-    return values if env is None else values | {"env": env}
-
-
-def parse_settings(values: Mapping[str, Any]) -> Settings:
-    for name in values:
-        if name not in Settings.model_fields:
-            raise unknown_name("setting", name, Settings.model_fields)
-    _refuse_unsaved(values, "")
-    if "env" not in values:
-        raise UsageError("Name the env to train on, such as: rollcast train CartPole-v1")
-    try:
-        return Settings(**values)
-    except ValidationError as error:
-        raise explain(error) from None
-
-
-def _refuse_unsaved(value: Any, path: str) -> None:
-    if isinstance(value, Unsaved):
-        raise UsageError(f"{path[1:]} was {value.text}, which could not be stored. Give it again, from Python.")
-    parts = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list | tuple) else ()
-    for key, part in parts:
-        _refuse_unsaved(part, f"{path}.{key}")
-
-
-def explain(error: ValidationError, prefix: str = "") -> UsageError:
-    """The first of pydantic's complaints, as one sentence."""
-    first = error.errors()[0]
-    cause = first.get("ctx", {}).get("error")
-    if isinstance(cause, UsageError):
-        return cause
-    if first["type"] == "missing" and len(first["loc"]) == 1:
-        return UsageError(f"{prefix}{first['loc'][0]} must be set.")
-    return UsageError(f"{prefix}{first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.")

@@ -5,7 +5,7 @@ import torch
 
 from rollcast.actors.rollout import Rollout
 from rollcast.exploration.registry import STRATEGIES, suits
-from rollcast.job import planning
+from rollcast.job.planning import planner
 from rollcast.learner.learner import Learner
 from rollcast.settings import ALGOS
 from rollcast.trajectory import Orders, Trajectory
@@ -24,8 +24,8 @@ PAIRS = [(algo, name) for algo in ALGOS for name, kind in STRATEGIES.items() if 
 
 
 def make_plan(values):
-    source, facts = planning.inspect_env(values)
-    return planning.make_plan(values, source, facts, torch.cuda.device_count())
+    source, facts = planner.inspect_env(values)
+    return planner.make_plan(values, source, facts, torch.cuda.device_count())
 
 
 def plan_for(env, **settings):

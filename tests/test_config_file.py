@@ -2,7 +2,7 @@ import pytest
 
 from rollcast.config_file import format_config, parse_assignments, read_config
 from rollcast.errors import UsageError
-from rollcast.settings import parse_settings
+from rollcast.parsing import parse_settings
 
 TEXT = "# café\nlearning_rate: 1e-3\nsteps: 1_000_000\nenv_kwargs:\n  gravity: 2E+1\n"
 

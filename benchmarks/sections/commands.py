@@ -12,8 +12,8 @@ from typing import Any
 
 import rollcast
 from rollcast.cli.plots import plot_runs
-from rollcast.job.export import export_policy
-from rollcast.job.scoring import evaluate_run
+from rollcast.job.results.export import export_policy
+from rollcast.job.results.scoring import evaluate_run
 from rollcast.learner.checkpoints.checkpointer import Checkpointer
 
 import runs

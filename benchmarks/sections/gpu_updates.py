@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from rollcast.job.defaults import learner_threads
+from rollcast.learner.threads import thread_choices
 
 from envs import Frames
 from learners import filled, make_plan, update_rate
@@ -25,7 +25,7 @@ PEERS = {"sb3": "SB3", "graphed": "Graphed step, sampled outside"}
 def ours(work: Work, device: str, seconds: float) -> float:
     env = {"env": Frames, "frame_stack": 4} if work.env == FRAMES else {"env": work.env}
     plan = make_plan(**env, **work.settings(), device=device, workers=0)
-    torch.set_num_threads(learner_threads(plan)[-1])
+    torch.set_num_threads(thread_choices(plan)[-1])
     return update_rate(filled(plan), seconds)
 
 

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from rollcast.learner.algorithms.rule import Outcome
 from rollcast.learner.algorithms.td import Batch, Examples, bootstrap, lowest, td_loss
-from rollcast.learner.optimizer import Adam, Target
+from rollcast.learner.optimizer import Adam
+from rollcast.learner.target import Target
 from rollcast.policies.models import Critics
 from rollcast.settings import Settings
 

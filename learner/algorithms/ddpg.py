@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from rollcast.learner.algorithms.critic import CriticTrainer
 from rollcast.learner.algorithms.rule import Outcome
 from rollcast.learner.algorithms.td import Examples, n_step
-from rollcast.learner.optimizer import Adam, Target
+from rollcast.learner.optimizer import Adam
+from rollcast.learner.target import Target
 from rollcast.policies.models import DeterministicModel
 from rollcast.settings import Settings
 from rollcast.windows import Windows

@@ -1,4 +1,8 @@
-"""Q-learning, with double, dueling, distributional and ensemble parts."""
+"""Q-learning, with double, dueling, distributional and ensemble parts. The maths is in `td.py`.
+
+A round draws windows from replay, calls `prepare` on them all, calls `update` on each batch, and moves the target.
+Shapes: B samples, K members of an ensemble (1 without one), A actions, Z atoms (1 for a plain Q-value).
+"""
 
 from typing import Any
 
@@ -6,16 +10,18 @@ from torch import Tensor
 
 from rollcast.learner.algorithms.rule import Outcome
 from rollcast.learner.algorithms.td import Examples, bootstrap, n_step, td_loss
-from rollcast.learner.optimizer import Adam, Target
+from rollcast.learner.optimizer import Adam
+from rollcast.learner.target import Target
 from rollcast.policies.distributions import BestAction
 from rollcast.policies.models import QModel
 from rollcast.settings import Settings
 from rollcast.windows import Windows
 
 
-def pick(q: Tensor, action: Tensor) -> Tensor:
-    """[B, K, A, Z], [B, K] -> [B, K, Z]."""
-    return q.gather(2, action[:, :, None, None].expand(-1, -1, 1, q.shape[3])).squeeze(2)
+def chosen_return(values: Tensor, q: Tensor) -> Tensor:
+    """The return that `q` gives the best action by `values`. [B, K, A], [B, K, A, Z] -> [B, K, Z]."""
+    best = values.argmax(dim=2)
+    return q.gather(2, best[:, :, None, None].expand(-1, -1, 1, q.shape[3])).squeeze(2)
 
 
 class DQN:
@@ -29,14 +35,16 @@ class DQN:
         self.parts: dict[str, Adam | Target[Any]] = {"optimizer": self.optimizer, "target": self.target}
 
     def prepare(self, windows: Windows) -> Examples:
+        """The n-step targets. With `double_q`, the trained network picks the next action, and the target scores it."""
         batch, returns = n_step(windows, self.settings.gamma), self.model.returns
         next_q, _ = self.target.module.q(batch.next_obs)
         chooser = self.model.q(batch.next_obs)[0] if self.settings.double_q else next_q
         legal_values = BestAction(returns.mean(chooser), self.model.mask(batch.next_obs)).members
-        following = pick(next_q, legal_values.argmax(dim=2))
+        following = chosen_return(legal_values, next_q)
         return bootstrap(batch._replace(action=self.model.selector(batch.action)), following, returns)
 
     def update(self, examples: Examples, index: int) -> Outcome:
+        """One step of Adam, which pulls the return of each action taken towards its target."""
         estimate = self.model.q_of(examples.obs, examples.action)
         loss, errors = td_loss(estimate, examples, self.settings.huber_delta)
         self.optimizer.minimize(loss)

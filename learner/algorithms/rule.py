@@ -4,7 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from rollcast.learner.optimizer import Adam, Target
+from rollcast.learner.optimizer import Adam
+from rollcast.learner.target import Target
 from rollcast.windows import Windows
 
 

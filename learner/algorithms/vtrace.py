@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from rollcast.learner.algorithms.rule import Outcome
-from rollcast.learner.optimizer import Adam, Target
+from rollcast.learner.optimizer import Adam
+from rollcast.learner.target import Target
 from rollcast.policies.distributions import Categorical
 from rollcast.policies.models import ActorCriticModel
 from rollcast.settings import Settings

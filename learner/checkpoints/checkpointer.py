@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from rollcast.errors import BadData, RunFailed, UsageError
+from rollcast.errors import RunFailed, UsageError
 from rollcast.files import lock
 from rollcast.learner.checkpoints import state
 from rollcast.learner.checkpoints.store import KEPT, Arrays, Checkpoint, Segment, Store
@@ -52,15 +52,10 @@ class Checkpointer:
 
     def open(self) -> None:
         """Loads the newest good checkpoint. A new run writes its first, so that there always is one."""
-        problems = []
-        for number in self.store.numbers():
-            try:
-                self._load(self.store.read_state(number))
-            except BadData as error:
-                problems.append(str(error))
-            else:
-                self.learner.notices += [f"{each}. Fell back to checkpoint {number}." for each in problems]
-                return
+        loaded, problems = self.store.newest_good(self._load)
+        if loaded:
+            self.learner.notices += [f"{each}. Fell back to checkpoint {loaded.number}." for each in problems]
+            return
         if problems or self.learner.plan.epoch or self.learner.train_seconds:
             raise UsageError(f"No checkpoint in {self.store.folder} can be loaded: {'; '.join(problems) or 'none'}.")
         self.save()

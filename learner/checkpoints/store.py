@@ -8,7 +8,7 @@ it, a checkpoint does not exist. Every file is safetensors, followed by the CRC-
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +45,18 @@ class Store:
         """Newest first."""
         names = (re.fullmatch(r"state-(\d+)\.ckpt", path.name) for path in self.folder.glob("state-*.ckpt"))
         return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def newest_good(self, use: Callable[[Checkpoint], None]) -> tuple[Checkpoint | None, list[str]]:
+        """The newest that `use` takes without BadData, and what was wrong with each later one."""
+        problems: list[str] = []
+        for number in self.numbers():
+            try:
+                use(checkpoint := self.read_state(number))
+            except BadData as error:
+                problems.append(str(error))
+            else:
+                return checkpoint, problems
+        return None, problems
 
     def write_segment(self, number: int, first: int, columns: Arrays) -> Segment:
         name = f"replay-{number:06}-{first}.ckpt"

@@ -11,8 +11,8 @@ from rollcast.cli.options import EVERY_FLAG, Config, Env, with_settings
 def check(settings: dict[str, Any], env: Env = None, config: Config = None) -> None:
     """Try an env, and show the settings and the memory that `train` would use."""
     from rollcast.config_file import format_config
-    from rollcast.job.checking import check_env
-    from rollcast.settings import gather
+    from rollcast.job.planning.checking import check_env
+    from rollcast.parsing import gather
 
     report = check_env(gather(env, config, settings))
     print("Contract" + ("" if report.findings else ": no violation found"))

@@ -36,7 +36,7 @@ def submit(
     address: Address = None,
 ) -> None:
     """Train on a cluster, shipping your env's code to it. Ctrl-C leaves the job running."""
-    from rollcast.settings import gather, parse_settings
+    from rollcast.parsing import gather, parse_settings
 
     if resume and (env or config or out):
         raise UsageError("--resume goes on with a run as it is: leave out ENV, --config and --out.")

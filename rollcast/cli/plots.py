@@ -9,8 +9,8 @@ from matplotlib.ticker import EngFormatter
 
 from rollcast.config_file import read_config
 from rollcast.errors import UsageError
-from rollcast.files import CONFIG
-from rollcast.job.metrics_log import read_metrics
+from rollcast.files import config_of
+from rollcast.job.results.metrics_log import read_metrics
 
 AXES = {"env_steps": "Env steps", "train_seconds": "Training time (s)"}
 MEASURES = {"eval_return": "Greedy return", "episode_return": "Return while exploring"}
@@ -56,9 +56,7 @@ def group_runs(runs: list[Path], measure: str) -> dict[str, list[Rows]]:
     """Runs that differ only in their seed share a label, which names the settings that set them apart."""
     configs = []
     for run in runs:
-        if not (run / CONFIG).is_file():
-            raise UsageError(f"{run} is not a run folder: it has no {CONFIG}.")
-        config: dict[str, Any] = read_config(run / CONFIG) | {"seed": None, "hang_seconds": None}
+        config: dict[str, Any] = read_config(config_of(run)) | {"seed": None, "hang_seconds": None}
         configs.append(config | {"env": config["env"].rpartition(":")[2]})
     groups: dict[str, list[Rows]] = {}
     for run, config in zip(runs, configs, strict=True):

@@ -12,7 +12,7 @@ from rich.text import Text
 from rollcast.cli.figures import figures
 from rollcast.job.cluster.desk import job_id
 from rollcast.job.recorder import Watcher
-from rollcast.job.run_folder import Run
+from rollcast.job.results.run_folder import Run
 from rollcast.plan import Plan
 from rollcast.references import describe
 

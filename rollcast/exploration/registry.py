@@ -1,14 +1,11 @@
-"""Finds strategies by name, checks that they suit a run, and builds them around a policy."""
+"""Finds strategies by name, and checks that they and their arguments suit a run."""
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, get_type_hints
 
-import numpy as np
-import torch
 from pydantic import ConfigDict, ValidationError, create_model
 
-from rollcast import seeds
 from rollcast.errors import UsageError, unknown_name
 from rollcast.exploration.boltzmann import Boltzmann
 from rollcast.exploration.bootstrap import Bootstrap
@@ -21,14 +18,11 @@ from rollcast.exploration.parameter_noise import ParameterNoise
 from rollcast.exploration.pink import Pink
 from rollcast.exploration.rnd import RND
 from rollcast.exploration.stochastic import Stochastic
-from rollcast.exploration.strategy import Context, Exploration
+from rollcast.exploration.strategy import Exploration
 from rollcast.exploration.uniform import Uniform
-from rollcast.policies.build import build_policy
-from rollcast.policies.policy import Policy
-from rollcast.policies.spaces import Spaces
-from rollcast.policies.tape import is_ours
+from rollcast.parsing import explain
 from rollcast.references import Reference, describe, resolve
-from rollcast.settings import ALGOS, Settings, explain
+from rollcast.settings import ALGOS, Settings
 
 STRATEGIES: dict[str, type[Exploration]] = {
     "epsilon": Epsilon,
@@ -46,44 +40,6 @@ STRATEGIES: dict[str, type[Exploration]] = {
 }
 
 _WORKER_HOOKS = ("on_episode_start", "before_compute_actions", "on_episode_end", "postprocess_trajectory")
-
-
-class Agent(NamedTuple):
-    policy: Policy
-    strategy: Exploration  # the one that acts
-    bonuses: list[Exploration]  # a worker builds only those that adapt the model
-
-    @property
-    def strategies(self) -> list[Exploration]:
-        return [self.strategy, *self.bonuses]
-
-
-def build_agent(settings: Settings, spaces: Spaces, num_envs: int, rng: np.random.Generator) -> Agent:
-    """Every process of a run starts from the same weights. `num_envs` is 0 on the learner."""
-    policy, strategies = _build(settings, Context(spaces, num_envs, rng, settings.gamma))
-    return Agent(policy, strategies[0], strategies[1:])
-
-
-def build_adapted_policy(settings: Settings, spaces: Spaces) -> Policy:
-    """A greedy policy with the layers that its strategies gave it, to load weights into."""
-    return _build(settings, Context(spaces, 0, np.random.default_rng(0), settings.gamma))[0]
-
-
-def _build(settings: Settings, context: Context) -> tuple[Policy, list[Exploration]]:
-    kinds = [
-        kind
-        for kind in map(find_strategy, settings.exploration)
-        if kind.acts or kind.defines("adapt_model") or not context.num_envs
-    ]
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seeds.draw_seed(seeds.generator(settings.seed, "weights")))
-        policy = build_policy(settings, context.spaces)
-        strategies = [kind(context, **arguments(kind, settings.exploration_args)) for kind in kinds]
-        for strategy in strategies:
-            strategy.attach(policy)
-    adapters = [each for each in strategies if each.defines("adapt_model") or each.defines("attach")]
-    policy.built_by_us &= is_ours(*adapters)
-    return policy.eval(), strategies
 
 
 def find_strategy(reference: Reference) -> type[Exploration]:

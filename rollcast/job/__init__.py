@@ -1,1 +1,1 @@
-"""A job from start to end: planning it, supervising its processes, and its run folder."""
+"""A job from start to end: planning it, running it in one process or on Ray, and recording how it went."""

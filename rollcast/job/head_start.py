@@ -7,22 +7,15 @@ from importlib import import_module
 from rollcast.collector import collector_paused
 from rollcast.errors import failures_as_ours
 from rollcast.job.cluster.desk import job_id
-from rollcast.references import Reference
-from rollcast.settings import Settings, map_references
+from rollcast.settings import Settings, references_in
 
 READY_WORKERS = 1  # unless more are asked for; Ray starts others on demand
 
 
 def start_ray(given: Settings, stack: ExitStack) -> bool:
     """Not for a run that names the user's code: importing that can change the search path, which actors inherit."""
-    names: list[Reference] = []
-
-    def note(reference: Reference) -> Reference:
-        names.append(reference)
-        return reference
-
-    map_references(dict(given), note)
-    if given.workers == 0 or given.init_from or job_id() or any(":" in str(name) for name in names):
+    names_code = any(":" in str(name) for name in references_in(dict(given)))
+    if given.workers == 0 or given.init_from or job_id() or names_code:
         return False
     with collector_paused(), failures_as_ours():
         from rollcast.job.supervision.embedded_ray import SPARE_CPUS, local_ray

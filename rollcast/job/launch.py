@@ -11,13 +11,14 @@ import torch
 
 from rollcast.errors import RollcastError, failures_as_ours
 from rollcast.files import CODE, check_unused
-from rollcast.job import planning, resuming
 from rollcast.job.cluster import desk
 from rollcast.job.cluster.shipping import code_root, relocate
 from rollcast.job.in_process import run_in_process
 from rollcast.job.interrupts import Interrupts
+from rollcast.job.planning import planner, resuming
+from rollcast.job.planning.warm_start import read_warm_start, with_warm_start
 from rollcast.job.recorder import Recorder, Watcher
-from rollcast.job.run_folder import Run, RunFolder, create_run
+from rollcast.job.results.run_folder import Run, RunFolder, create_run
 from rollcast.plan import Plan
 from rollcast.references import refuse_during_import
 
@@ -40,13 +41,13 @@ def launch(request: Request, watcher: Watcher, started: float | None = None) -> 
             values = resuming.settings_of(path, values)
         elif path:
             check_unused(path)
-        values, warm_start = planning.warm_start(values) if not resume else (values, None)
-        source, facts = planning.inspect_env(values)
+        values, warm_start = (values, None) if resume else read_warm_start(values)
+        source, facts = planner.inspect_env(values)
         on_cluster = values.get("workers") != 0 and own_ray is None and bool(address or _callers_ray())
         code = _code(values, path, resume) if address or (path and resume and (path / CODE).is_dir()) else None
         gpus = _join(stack, address, code) if on_cluster else torch.cuda.device_count()
-        plan = planning.make_plan(values, source, facts, gpus, on_cluster)
-        plan = resuming.continued(plan, path) if path and resume else planning.with_warm_start(plan, warm_start)
+        plan = planner.make_plan(values, source, facts, gpus, on_cluster)
+        plan = resuming.continued(plan, path) if path and resume else with_warm_start(plan, warm_start)
 
         interrupts = stack.enter_context(Interrupts())
         path = path.resolve() if path and resume else create_run(plan, path, code)

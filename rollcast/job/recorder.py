@@ -8,8 +8,8 @@ from typing import Any
 
 from rollcast.files import FORMAT_VERSION
 from rollcast.job.judge import Judge, Score
-from rollcast.job.policy_file import saved_score
-from rollcast.job.run_folder import Run, RunFolder
+from rollcast.job.results.policy_file import saved_score
+from rollcast.job.results.run_folder import Run, RunFolder
 from rollcast.learner.learner import Snapshot
 from rollcast.plan import Plan
 from rollcast.policies.state import State

@@ -9,9 +9,9 @@ from typing import Any
 
 from rollcast.job.launch import Request, launch
 from rollcast.job.recorder import Watcher
-from rollcast.job.run_folder import Run
+from rollcast.job.results.run_folder import Run
+from rollcast.parsing import gather
 from rollcast.references import Reference
-from rollcast.settings import gather
 
 PathLike = str | os.PathLike[str]
 Callback = Callable[[dict[str, Any]], bool | None]

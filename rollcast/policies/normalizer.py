@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rollcast.policies.observations import Leaf, ObsSpec
+from rollcast.policies.leaves import Leaf
+from rollcast.policies.observations import ObsSpec
 
 CLIP = 10.0
 

@@ -5,77 +5,18 @@ a lone Box or Discrete is itself, and anything else has its leaves packed into a
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rollcast.errors import UsageError
+from rollcast.policies.leaves import Leaf, leaves_of
 
 MASK_KEY = "action_mask"
-MAX_ONE_HOT = 2**16
-MIN_IMAGE_SIDE = 8
-
-Path = tuple[str | int, ...]
-
-
-@dataclass(frozen=True)
-class Leaf:
-    path: Path  # the keys and indices that lead to it
-    shape: tuple[int, ...]
-    dtype: str
-    kind: Literal["numbers", "choices", "image", "mask", "info_mask"] = "numbers"
-    choices: tuple[int, ...] = ()  # for each element, flat
-    starts: tuple[int, ...] = ()
-    bounds: tuple[float, ...] = ()  # of an image's pixels, if it has them
-
-    @property
-    def name(self) -> str:
-        return ".".join(map(str, self.path)) or "obs"
-
-    @property
-    def is_mask(self) -> bool:
-        return self.kind in ("mask", "info_mask")
-
-    @property
-    def standardised(self) -> bool:
-        """Whether it is scaled by running statistics."""
-        return self.kind == "numbers" or (self.kind == "image" and not self.bounds)
-
-    @property
-    def channels_last(self) -> bool:
-        return len(self.shape) > 2 and self.shape[-1] < min(self.shape[-3:-1]) and self.shape[-1] <= 16
-
-    def input_shape(self, frames: int) -> tuple[int, ...]:
-        """What a model is fed: an image as [C, H, W], choices one-hot, and a mask's newest frame only."""
-        if self.kind == "image":
-            sides = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
-            return (frames * math.prod(self.shape) // math.prod(sides), *sides)
-        if self.kind == "choices":
-            return (frames * sum(self.choices),)
-        return self.shape if frames == 1 or self.is_mask else (frames, *self.shape)
-
-    def holds(self, values: np.ndarray) -> np.ndarray:
-        """A Box's bounds are not enforced: many simulators declare them loosely."""
-        if self.kind == "choices":
-            starts = np.reshape(self.starts, self.shape)
-            return (values >= starts) & (values < starts + np.reshape(self.choices, self.shape))
-        return np.isfinite(values) if values.dtype.kind == "f" else np.array(True)
-
-    def find(self, obs: Any, info: Mapping[str, Any]) -> Any:
-        value: Any = info if self.kind == "info_mask" else obs
-        try:
-            for key in self.path:
-                value = value[key]
-        except (KeyError, IndexError, TypeError):
-            where = "info" if self.kind == "info_mask" else "observation"
-            raise UsageError(
-                f"The {where} has no {self.name!r}, which the env's first one had or its space declares."
-            ) from None
-        return value
 
 
 @dataclass(frozen=True)
@@ -88,7 +29,7 @@ class ObsSpec:
     @classmethod
     def of(cls, space: gym.Space, mask_size: int = 0, info_mask: bool = False) -> "ObsSpec":
         """`mask_size` is the number of Discrete actions, if they can be masked."""
-        leaves = list(_leaves(space, ()))
+        leaves = list(leaves_of(space))
         masks = [leaf for leaf in leaves if mask_size and leaf.path == (MASK_KEY,)]
         if masks and masks[0].shape != (mask_size,):
             raise UsageError(
@@ -178,37 +119,3 @@ class ObsSpec:
 
 def as_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-
-
-def _leaves(space: gym.Space, path: Path) -> Iterator[Leaf]:
-    spaces = gym.spaces
-    if isinstance(space, spaces.Dict):
-        for key in sorted(space.spaces, key=str):
-            yield from _leaves(space[key], (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, part in enumerate(space.spaces):
-            yield from _leaves(part, (*path, index))
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-        if sum(counts) > MAX_ONE_HOT:
-            raise UsageError(f"{space} has over {MAX_ONE_HOT} values to encode one-hot. Describe the state with a Box.")
-        starts = tuple(np.ravel(space.start).tolist())
-        yield Leaf(path, tuple(space.shape or ()), "int64", "choices", tuple(counts), starts)
-    elif isinstance(space, spaces.Box | spaces.MultiBinary):
-        yield _box_leaf(space, path)
-    else:
-        raise UsageError(
-            f"Observations must be made of Box, Discrete, MultiDiscrete, MultiBinary, Dict and Tuple, not {space}. "
-            "Encode it in one of those, of a fixed size, with gymnasium.wrappers.TransformObservation."
-        )
-
-
-def _box_leaf(space: gym.spaces.Box | gym.spaces.MultiBinary, path: Path) -> Leaf:
-    leaf = Leaf(path, tuple(map(int, space.shape)), np.dtype(space.dtype).name)
-    sides = leaf.shape[-3:-1] if leaf.channels_last else leaf.shape[-2:]
-    # A matrix of floats is as likely to be a table as a picture.
-    pictorial = len(leaf.shape) > 2 or (len(leaf.shape) == 2 and leaf.dtype == "uint8")
-    if not pictorial or min(sides) < MIN_IMAGE_SIDE:
-        return leaf
-    low, high = (float(space.low.min()), float(space.high.max())) if isinstance(space, gym.spaces.Box) else (0.0, 1.0)
-    return Leaf(path, leaf.shape, leaf.dtype, "image", bounds=(low, high) if 0 < high - low <= 2**16 else ())

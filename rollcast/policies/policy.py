@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from rollcast.errors import UsageError
+from rollcast.kernels.tape import is_ours, taped
 from rollcast.policies.distributions import Distribution
 from rollcast.policies.frames import FrameStack
 from rollcast.policies.models import Model
 from rollcast.policies.normalizer import Normalizer
 from rollcast.policies.observations import MASK_KEY
 from rollcast.policies.state import State, load_module, to_arrays, to_state
-from rollcast.policies.tape import is_ours, taped
 
 Result = TypeVar("Result")
 

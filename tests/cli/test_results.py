@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import rollcast
 from rollcast.cli.app import app
 from rollcast.cli.plots import curves, group_runs
-from rollcast.job.checking import check_env
+from rollcast.job.planning.checking import check_env
 from tests import envs
 from tests.builders import SMALL
 

@@ -9,7 +9,8 @@ import torch
 import rollcast
 from rollcast.actors.rollout import Rollout
 from rollcast.errors import UsageError
-from rollcast.exploration.registry import STRATEGIES, build_agent
+from rollcast.exploration.agent import build_agent
+from rollcast.exploration.registry import STRATEGIES
 from rollcast.settings import ALGOS
 from tests import envs
 from tests.builders import PAIRS, SMALL, collect, filled_learner, first_algo, noise_env, plan_for

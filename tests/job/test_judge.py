@@ -3,7 +3,7 @@ import pytest
 import rollcast
 from rollcast.actors.evaluation import Wave
 from rollcast.job.recorder import Recorder, Watcher
-from rollcast.job.run_folder import RunFolder
+from rollcast.job.results.run_folder import RunFolder
 from rollcast.learner.learner import Learner
 from tests import envs
 from tests.builders import plan_for

@@ -9,7 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rollcast
 from rollcast.files import lock
-from rollcast.job import metrics_log, policy_file, recorder
+from rollcast.job import recorder
+from rollcast.job.results import metrics_log, policy_file
 from rollcast.learner.checkpoints.store import Store
 from tests import envs
 from tests.builders import SMALL

@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import rollcast
 from rollcast.actors.rollout import Rollout
 from rollcast.exploration.registry import STRATEGIES
-from rollcast.job.export import export_policy
+from rollcast.job.results.export import export_policy
 from rollcast.learner.learner import Learner
 from rollcast.learner.replay import row_bytes
 from rollcast.protos.trajectories import encode_trajectory

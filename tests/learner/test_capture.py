@@ -5,8 +5,8 @@ import torch
 
 from rollcast.actors.rollout import Rollout
 from rollcast.exploration.epsilon import Epsilon
+from rollcast.kernels.tape import Tape
 from rollcast.learner.learner import Learner
-from rollcast.policies.tape import Tape
 from tests.builders import PAIRS, collect, filled_learner, noise_env, plan_for
 
 CHANGES_THE_UPDATE = ("noisy", "bootstrap", "rnd", "icm")

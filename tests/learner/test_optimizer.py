@@ -3,7 +3,8 @@ import copy
 import torch
 from torch import nn
 
-from rollcast.learner.optimizer import MAX_GRADIENT_NORM, Adam, Target
+from rollcast.learner.optimizer import MAX_GRADIENT_NORM, Adam
+from rollcast.learner.target import Target
 
 
 def test_adam_matches_torchs_with_clipping():

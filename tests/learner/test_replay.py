@@ -10,7 +10,8 @@ from rollcast.errors import BadData
 from rollcast.learner.algorithms.td import n_step
 from rollcast.learner.replay import Replay
 from rollcast.policies.actions import DiscreteActions
-from rollcast.policies.observations import Leaf, ObsSpec
+from rollcast.policies.leaves import Leaf
+from rollcast.policies.observations import ObsSpec
 from rollcast.policies.spaces import Spaces
 from rollcast.settings import Settings
 from tests.builders import live_windows, trajectory_of

@@ -4,7 +4,7 @@ import torch
 
 import rollcast
 from rollcast.actors.rollout import Rollout
-from rollcast.job.policy_file import describe_model, policy_path, save_policy
+from rollcast.job.results.policy_file import describe_model, policy_path, save_policy
 from rollcast.learner.learner import Learner
 from rollcast.protos.weights import decode_weights, encode_weights
 from tests import envs

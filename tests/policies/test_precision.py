@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from rollcast.exploration.registry import build_adapted_policy
+from rollcast.exploration.agent import build_adapted_policy
 from rollcast.policies.precision import fold_blocks, mixed_precision
 from tests import envs
 from tests.builders import plan_for, set_head

@@ -12,7 +12,7 @@ import pathspec
 from rollcast.errors import UsageError
 from rollcast.files import METRICS
 from rollcast.references import Reference, missing_file, split_file
-from rollcast.settings import map_references
+from rollcast.settings import map_references, references_in
 
 MAX_BYTES = 100 * 2**20  # Ray's limit for an upload
 IGNORE_FILE = ".rayignore"
@@ -22,8 +22,7 @@ _NOT_CODE = ("pyvenv.cfg", "conda-meta", METRICS)  # mark a virtual environment 
 def code_root(values: Mapping[str, Any]) -> Path | None:
     """The working folder, if it holds all the code that the settings name; else that code's own. None for no code."""
     cwd, files = Path.cwd().resolve(), []
-
-    def note(reference: Reference) -> Reference:
+    for reference in references_in(values):
         if file := split_file(reference)[0]:
             if not file.is_file():
                 raise missing_file(file)
@@ -31,9 +30,6 @@ def code_root(values: Mapping[str, Any]) -> Path | None:
         elif isinstance(reference, str) and ":" in reference:
             package = reference.partition(":")[0].partition(".")[0]
             files.extend(path for path in (cwd / package, cwd / f"{package}.py") if package and path.exists())
-        return reference
-
-    map_references(values, note)
     if not files:
         return None
     inside = all(file.is_relative_to(cwd) and not _left_out(cwd, file.parent) for file in files)

@@ -10,9 +10,9 @@ from rollcast.collector import collector_paused
 
 with collector_paused():
     from rollcast.actors import evaluation, worker
-    from rollcast.job.defaults import learner_threads
-    from rollcast.job.memory import check_memory
+    from rollcast.job.planning.memory import check_memory
     from rollcast.learner.host import LearnerHost
+    from rollcast.learner.threads import thread_choices
     from rollcast.plan import Plan
     from rollcast.policies.state import State
     from rollcast.protos.channel import Endpoint
@@ -61,7 +61,7 @@ class Learner(_Role, LearnerHost):
         _Role.__init__(self)
         check_memory(plan.settings, plan.spaces)
         host = "127.0.0.1" if local else ray.util.get_node_ip_address()
-        LearnerHost.__init__(self, plan, run, host, learner_threads(plan), train_seconds)
+        LearnerHost.__init__(self, plan, run, host, thread_choices(plan), train_seconds)
 
     def drain(self, address: str) -> None:
         """The node at this address is about to stop. If it is ours, save and halt."""

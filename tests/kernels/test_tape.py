@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rollcast.policies.tape import Tape, taped
+from rollcast.kernels.tape import Tape, taped
 
 
 def test_python_runs_twice_and_the_work_every_time():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._ops import OpOverload
 
-from rollcast.policies.kernels import KernelWatcher, places, reads_and_changes
+from rollcast.kernels.watcher import KernelWatcher, places, reads_and_changes
 
 STREAMS = 8
 

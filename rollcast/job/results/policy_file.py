@@ -10,13 +10,15 @@ import safetensors
 import safetensors.numpy
 
 from rollcast.errors import UsageError, unknown_name
-from rollcast.exploration.registry import STRATEGIES, arguments, build_adapted_policy, find_strategy
+from rollcast.exploration.agent import build_adapted_policy
+from rollcast.exploration.registry import STRATEGIES, arguments, find_strategy
 from rollcast.files import CODE, FORMAT_VERSION, write_atomically
+from rollcast.parsing import parse_settings
 from rollcast.policies.policy import Policy
 from rollcast.policies.spaces import Spaces
 from rollcast.policies.state import State, to_arrays, to_state
 from rollcast.references import add_to_path, anchor, describe, is_loaded
-from rollcast.settings import Settings, map_references, parse_settings
+from rollcast.settings import Settings, map_references
 
 WHICH = ("best", "last")
 MODEL_SETTINGS = (

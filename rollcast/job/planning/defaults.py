@@ -1,16 +1,14 @@
 """Chooses the settings that the user left out, from the spaces, the device and the env's step cost."""
 
-import itertools
 import math
-import os
 import secrets
 from typing import Any
 
 from rollcast.exploration.registry import find_strategy
-from rollcast.job.memory import machine_bytes
-from rollcast.job.probe import EnvFacts
+from rollcast.job.planning.memory import machine_bytes
+from rollcast.job.planning.probe import EnvFacts
 from rollcast.learner.replay import row_bytes
-from rollcast.plan import Plan
+from rollcast.learner.threads import usable_cores
 from rollcast.policies.encoders import LARGE_SIDE
 from rollcast.policies.spaces import Spaces
 from rollcast.settings import ALGOS, LIMITS, Settings
@@ -21,13 +19,7 @@ BUILD_SECONDS = 30  # for all of a worker's envs
 LARGE_IMAGES = {"hidden_sizes": (512,), "learning_rate": 2.5e-4, "target_update_rate": 0.01}
 SMALL_NETWORKS = {"learning_rate": 2e-3, "target_update_rate": 0.1}
 REPLAY_BYTES = 8 * 10**9
-MAX_THREADS = 8
-THREADED_WORK = 15_000_000  # multiplications in one forward pass of a batch
 LEARNER_STEPS_PER_SECOND = {"cpu": 20_000, "cuda": 200_000}  # roughly, with small networks
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: bool) -> dict[str, Any]:
@@ -103,14 +95,3 @@ def _is_small(given: Settings, spaces: Spaces) -> bool:
     """Narrow layers on plain numbers bear larger steps."""
     widths = _stated(given, "hidden_sizes", _hidden_sizes(spaces))
     return not (spaces.obs.has_images or given.encoder) and max(widths, default=0) <= 128
-
-
-def learner_threads(plan: Plan) -> list[int]:
-    """The numbers worth trying, fewest first. Small matrices are fastest on one thread."""
-    settings = plan.settings
-    widths = [math.prod(plan.spaces.obs.input_shape), *settings.hidden_sizes]
-    work = settings.batch_size * sum(a * b for a, b in itertools.pairwise(widths))
-    if settings.device == "cuda" or (work < THREADED_WORK and not settings.encoder):
-        return [1]
-    cores = usable_cores()
-    return sorted({min(max(1, count), MAX_THREADS) for count in (1, cores - (settings.workers or 0), cores)})

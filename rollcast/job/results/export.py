@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rollcast.errors import RunFailed, UsageError, missing_extra
 from rollcast.files import write_atomically
-from rollcast.policies.observations import Leaf
+from rollcast.policies.leaves import Leaf
 from rollcast.policies.policy import Policy
 
 CHECKED_OBSERVATIONS = 16

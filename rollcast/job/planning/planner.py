@@ -1,29 +1,22 @@
 """Turns what the user asked for into a plan, or into one clear message, before any actor is started."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rollcast.actors.envs import portable_env
-from rollcast.config_file import merge
 from rollcast.errors import UsageError
-from rollcast.exploration.registry import (
-    STRATEGIES,
-    build_adapted_policy,
-    build_agent,
-    find_strategy,
-    settle_exploration,
-)
-from rollcast.job.defaults import derive_defaults
-from rollcast.job.memory import check_memory
-from rollcast.job.policy_file import MODEL_SETTINGS, SavedPolicy, read_policy
-from rollcast.job.probe import EnvFacts, probe_env
+from rollcast.exploration.agent import build_agent
+from rollcast.exploration.registry import find_strategy, settle_exploration
+from rollcast.job.planning.defaults import derive_defaults
+from rollcast.job.planning.memory import check_memory
+from rollcast.job.planning.probe import EnvFacts, probe_env
+from rollcast.parsing import parse_settings
 from rollcast.plan import EnvSource, Plan
 from rollcast.policies.spaces import Spaces
 from rollcast.references import describe, resolve
-from rollcast.settings import ALGOS, LIMITS, Settings, applies, parse_settings
+from rollcast.settings import ALGOS, LIMITS, Settings, applies
 
 
 def inspect_env(values: Mapping[str, Any]) -> tuple[EnvSource, EnvFacts]:
@@ -34,39 +27,6 @@ def inspect_env(values: Mapping[str, Any]) -> tuple[EnvSource, EnvFacts]:
         resolve(given.encoder)
     source = portable_env(given.env)
     return source, probe_env(source, given)
-
-
-def warm_start(values: dict[str, Any]) -> tuple[dict[str, Any], SavedPolicy | None]:
-    """The policy that `init_from` names, and the settings with its model's as their defaults."""
-    if not values.get("init_from"):
-        return values, None
-    run = Path(values["init_from"]).expanduser().resolve()
-    saved = read_policy(run, "best")
-    # Code that the other run names is not imported unasked: the user names it again.
-    own = {name: value for name, value in saved.model.items() if name in MODEL_SETTINGS and name != "encoder"}
-    if "exploration" not in values and saved.model["exploration"] and {*saved.model["exploration"]} <= {*STRATEGIES}:
-        own |= {name: saved.model[name] for name in ("exploration", "exploration_args")}
-    if saved.model["encoder"]:
-        own["seed"] = saved.model["seed"]
-    own["frame_stack"] = saved.spaces.obs.frames
-    algo = values.get("algo", own["algo"])
-    if algo != own["algo"] and algo in ALGOS:  # its parts are what was asked for, even if the policy then cannot fit
-        own = {name: own[name] for name in own if applies(name, algo) and name not in ALGOS[algo].settings}
-    return merge(own, values) | {"init_from": str(run)}, saved
-
-
-def with_warm_start(plan: Plan, saved: SavedPolicy | None) -> Plan:
-    if saved is None:
-        return plan
-    if saved.spaces != plan.spaces:
-        raise UsageError(f"The policy in {plan.settings.init_from} was trained on other spaces than this env's.")
-    try:
-        build_adapted_policy(plan.settings, plan.spaces).set_state(saved.state)
-    except ValueError as error:
-        raise UsageError(
-            f"The policy in {plan.settings.init_from} does not fit. {error} Use its settings: {saved.model}."
-        ) from error
-    return plan._replace(warm_start=saved.state)
 
 
 def make_plan(

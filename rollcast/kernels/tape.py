@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch._ops import OpOverload
 
-from rollcast.policies.kernels import KernelWatcher, places, reads_and_changes, tensors
+from rollcast.kernels.watcher import KernelWatcher, places, reads_and_changes, tensors
 
 Result = TypeVar("Result")
 

@@ -15,10 +15,11 @@ from gymnasium.utils.env_checker import data_equivalence
 from rollcast.actors.envs import make_envs
 from rollcast.actors.vector import SerialBatch
 from rollcast.errors import failures_as_ours
-from rollcast.job import memory, planning
-from rollcast.job.probe import EnvFacts
+from rollcast.job.planning import memory, planner
+from rollcast.job.planning.probe import EnvFacts
+from rollcast.parsing import parse_settings
 from rollcast.policies.observations import MASK_KEY, ObsSpec
-from rollcast.settings import Settings, parse_settings
+from rollcast.settings import Settings
 
 STEPS = 300
 SECONDS = 5.0
@@ -43,8 +44,8 @@ def check_env(values: dict[str, Any]) -> Report:
         findings = list(dict.fromkeys(_contract(given)))
         if any(finding.fatal for finding in findings):
             return Report(findings)
-        source, facts = planning.inspect_env(values)
-        settings, spaces, *_ = planning.make_plan(values, source, facts, torch.cuda.device_count())
+        source, facts = planner.inspect_env(values)
+        settings, spaces, *_ = planner.make_plan(values, source, facts, torch.cuda.device_count())
     replay = memory.replay_bytes(settings, spaces)
     processes = memory.OVERHEAD_BYTES + memory.WORKER_BYTES * (
         settings.workers + settings.evaluators - 2 if settings.workers else 0

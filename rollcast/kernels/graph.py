@@ -8,7 +8,7 @@ import torch
 
 from rollcast.collector import collector_paused
 from rollcast.errors import RunFailed
-from rollcast.learner.branches import Branches
+from rollcast.kernels.branches import Branches
 
 EAGER_CALLS = 3  # lazy set-up, such as cuBLAS handles and optimiser state, must be done before capture
 

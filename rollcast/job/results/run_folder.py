@@ -13,8 +13,8 @@ from rollcast.config_file import format_config
 from rollcast.errors import UsageError
 from rollcast.files import CODE, CONFIG, FORMAT_VERSION, METRICS, SUMMARY, lock, write_atomically
 from rollcast.job.cluster.shipping import copy_code, relocate
-from rollcast.job.metrics_log import MetricsLog
-from rollcast.job.policy_file import describe_model, policy_path, save_policy
+from rollcast.job.results.metrics_log import MetricsLog
+from rollcast.job.results.policy_file import describe_model, policy_path, save_policy
 from rollcast.plan import Plan
 from rollcast.policies.state import State
 from rollcast.references import describe

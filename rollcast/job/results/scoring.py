@@ -13,10 +13,10 @@ from rollcast.actors.envs import make_envs
 from rollcast.actors.evaluation import play_wave
 from rollcast.errors import UsageError
 from rollcast.files import CONFIG
-from rollcast.job.policy_file import load_policy
-from rollcast.job.video import film_episode
+from rollcast.job.results.policy_file import load_policy
+from rollcast.job.results.video import film_episode
+from rollcast.parsing import parse_settings, read_settings
 from rollcast.policies.spaces import Spaces
-from rollcast.settings import parse_settings, read_settings
 
 
 def evaluate_run(

@@ -5,22 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.config_file import merge
-from rollcast.errors import BadData, UsageError
-from rollcast.files import CODE, CONFIG
+from rollcast.errors import UsageError
+from rollcast.files import CODE, config_of
 from rollcast.learner.checkpoints.state import check_identity
 from rollcast.learner.checkpoints.store import Store
+from rollcast.parsing import read_settings
 from rollcast.plan import Plan
 from rollcast.references import add_to_path, recall
-from rollcast.settings import LIMITS, map_references, read_settings
+from rollcast.settings import LIMITS, map_references
 
 
 def settings_of(run: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     """The run's own settings under those `given`. As for a new run, any limit given replaces all the others."""
-    if not (run / CONFIG).is_file():
-        raise UsageError(f"{run} is not a run folder: it has no {CONFIG}.")
     if (run / CODE).is_dir():
         add_to_path((run / CODE).resolve())
-    saved = map_references(read_settings(run / CONFIG), recall)
+    saved = map_references(read_settings(config_of(run)), recall)
     if any(given.get(limit) is not None for limit in LIMITS):
         saved |= dict.fromkeys(LIMITS)
     if saved["workers"] == 0:
@@ -31,16 +30,11 @@ def settings_of(run: Path, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def continued(plan: Plan, run: Path) -> Plan:
     """Checks that there is something to go on from, before any process is started."""
-    store, problems = Store(run), []
     if not plan.settings.checkpoint_seconds:
         raise UsageError("A run cannot be resumed with checkpoint_seconds off.")
-    for number in store.numbers():
-        try:
-            checkpoint = store.read_state(number)
-        except BadData as error:
-            problems.append(str(error))
-            continue
-        check_identity(plan, checkpoint)
+    store = Store(run)
+    checkpoint, problems = store.newest_good(lambda each: check_identity(plan, each))
+    if checkpoint:
         return plan._replace(epoch=store.numbers()[0] + 1, seconds_before=checkpoint.facts["clock"]["train_seconds"])
     raise UsageError(
         f"{run} has no checkpoint that can be loaded{': ' if problems else ''}{'; '.join(problems)}. "
