@@ -119,9 +119,9 @@ class Settings(BaseModel):
     )
 
     # Update
-    gamma: Fraction = _setting(0.99, "The discount. Derived from the env's time limit.")
+    gamma: Fraction = _setting(0.99, "The discount. Derived from the env's time limit and the network.")
     n_step: Annotated[int, Field(gt=0, le=256)] = _setting(5, "Steps of real reward before bootstrapping.")
-    batch_size: Count = _setting(256, "Samples in one update.")
+    batch_size: Count = _setting(256, "Samples in one update. Derived from the network.")
     learning_rate: Positive = _setting(1e-3, "Adam's step size. Derived from the network.")
     target_update_rate: Annotated[float, Field(gt=0, le=1)] = _setting(
         0.05, "How far target networks move towards the trained ones in an update. Derived from the network.", _CRITICS
@@ -142,7 +142,7 @@ class Settings(BaseModel):
     priority_alpha: Fraction = _setting(0.0, "How much errors steer sampling; 0 is uniform.", _CRITICS)
     priority_beta: Fraction = _setting(0.5, "How much of that bias importance weights undo.", _CRITICS)
     samples_per_insert: Band = _setting(
-        (8, 64), "Samples trained on for each step stored, as `[low, high]` or one number."
+        (8, 64), "Samples trained on for each step stored, as `[low, high]` or one number. Derived from the network."
     )
     trajectory_steps: Count = _setting(
         512, "Steps in one message from every worker together; more if messages would come too often."

@@ -43,6 +43,13 @@ def test_the_atari_example_trains():
     assert rollcast.load_policy(run.path).act(np.zeros((4, 84, 84), np.uint8)) in range(6)
 
 
+@pytest.mark.parametrize("name", ["halfcheetah-ddpg.yaml", "halfcheetah-td3.yaml", "minatar.yaml"])
+def test_a_config_file_trains(name):
+    small = {"steps": 300, "warmup_steps": 200, "envs_per_worker": 2, "eval_episodes": 1, "eval_max_steps": 50}
+    run = rollcast.train(config=EXAMPLES / name, workers=0, seed=0, **small)
+    assert run.summary["updates"] > 0
+
+
 def test_the_tune_example_finds_the_better_setting():
     result = subprocess.run([sys.executable, EXAMPLES / "tune_sweep.py"], capture_output=True, text=True, check=False)
     assert "Best: {'learning_rate': 0.001}" in result.stdout, result.stderr

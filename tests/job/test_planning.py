@@ -21,6 +21,16 @@ def test_any_limit_replaces_both():
     assert (settings.stop_return, settings.steps) == (None, None)
 
 
+def test_only_a_wide_network_for_box_actions_takes_small_steps_and_looks_less_far_ahead():
+    long = {"env_kwargs": {"max_episode_steps": 1000}}
+    narrow, wide = (settings_for("Pendulum-v1", hidden_sizes=width, **long) for width in (128, 256))
+    discrete = settings_for("MountainCar-v0", hidden_sizes=256, **long)
+    assert [each.gamma for each in (narrow, wide, discrete)] == [0.995, 0.99, 0.995]
+    assert [each.batch_size for each in (narrow, wide, discrete)] == [256, 128, 256]
+    assert settings_for("Pendulum-v1", hidden_sizes=256).gamma == 0.975
+    assert settings_for("Pendulum-v1", hidden_sizes=256, gamma=0.999).gamma == 0.999
+
+
 def test_a_fleet_on_a_slow_env_gets_several_evaluators():
     slow = {"env_kwargs": {"step_seconds": 0.01}}
     assert [settings_for(envs.Noise, workers=count, **slow).evaluators for count in (1, 16, 100)] == [1, 8, 20]

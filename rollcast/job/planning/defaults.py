@@ -18,6 +18,8 @@ QUICK_EVALUATION_SECONDS = 10
 BUILD_SECONDS = 30  # for all of a worker's envs
 LARGE_IMAGES = {"hidden_sizes": (512,), "learning_rate": 2.5e-4, "target_update_rate": 0.01}
 SMALL_NETWORKS = {"learning_rate": 2e-3, "target_update_rate": 0.1}
+WIDE_CONTROL = {"learning_rate": 3e-4, "target_update_rate": 0.02, "batch_size": 128, "samples_per_insert": (64, 256)}
+WIDE_CONTROL_GAMMA = 0.99  # at most: looking further ahead, a robot that is paid to stay up learns to stand still
 REPLAY_BYTES = 8 * 10**9
 LEARNER_STEPS_PER_SECOND = {"cpu": 20_000, "cuda": 200_000}  # roughly, with small networks
 
@@ -44,8 +46,8 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: b
     defaults |= ALGOS[algo].settings | facts.defaults
     if any(leaf.kind == "image" and min(leaf.input_shape(1)[1:]) >= LARGE_SIDE for leaf in spaces.obs.leaves):
         defaults |= LARGE_IMAGES | ({"batch_size": 64} if device == "cpu" else {})
-    elif _is_small(given, spaces):
-        defaults |= SMALL_NETWORKS
+    elif not (spaces.obs.has_images or given.encoder):
+        defaults |= _dense_network(given, spaces, defaults.get("gamma", given.gamma))
     for strategy in given.exploration:
         defaults |= find_strategy(strategy).defaults.get(ALGOS[algo].rule, {})
     return defaults
@@ -91,7 +93,8 @@ def _hidden_sizes(spaces: Spaces) -> tuple[int, ...]:
     return (64 if size <= 6 else 128 if size <= 12 else 256,) * 2
 
 
-def _is_small(given: Settings, spaces: Spaces) -> bool:
-    """Narrow layers on plain numbers bear larger steps."""
-    widths = _stated(given, "hidden_sizes", _hidden_sizes(spaces))
-    return not (spaces.obs.has_images or given.encoder) and max(widths, default=0) <= 128
+def _dense_network(given: Settings, spaces: Spaces, gamma: float) -> dict[str, Any]:
+    """Narrow layers bear large steps. A wide actor and critic do better with many small ones."""
+    if max(_stated(given, "hidden_sizes", _hidden_sizes(spaces)), default=0) <= 128:
+        return SMALL_NETWORKS
+    return WIDE_CONTROL | {"gamma": min(gamma, WIDE_CONTROL_GAMMA)} if spaces.action.kind == "Box" else {}
