@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
-PACKAGES = ("rollcast", "stable-baselines3", "sbx-rl", "torchrl", "ray", "torch", "jax", "numpy", "gymnasium", "ale-py")
+LIBRARIES = ("rollcast", "stable-baselines3", "sbx-rl", "torchrl", "ray", "torch", "jax", "numpy")
+SIMULATORS = ("gymnasium", "ale-py", "mujoco", "box2d", "minatar")
 
 
 def cores() -> list[int]:
@@ -37,7 +38,7 @@ def hardware() -> str:
 
 def versions() -> dict[str, str]:
     found = {}
-    for name in PACKAGES:
+    for name in LIBRARIES + SIMULATORS:
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
     return found

@@ -38,7 +38,7 @@ def draw_panel(panel: Axes, groups: dict[str, dict[str, list[float]]]) -> None:
     panel.grid(axis="x", alpha=0.3)
 
 
-def draw(stored: dict, path: Path) -> None:
+def draw(stored: dict, page: Path) -> None:
     names = [name for name in PANELS if name in stored]
     if not names:
         return
@@ -48,4 +48,4 @@ def draw(stored: dict, path: Path) -> None:
         groups = {label: {each: values(group[each]) for each in group} for label, group in stored[name].items()}
         draw_panel(panel, groups)
         panel.set_title(title, fontsize=11)
-    picture.savefig(path, dpi=110)
+    picture.savefig(page.with_suffix(".png"), dpi=110)

@@ -41,10 +41,10 @@ def rows(run: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
-def to_target(run: Path, env: str, target: float, limit: float, seed: int, *flags: object) -> dict[str, Any]:
-    """Trains until the target is confirmed, or for `limit` seconds."""
-    began = time.monotonic()
-    rollcast("train", env, "--seed", seed, "--out", run, f"--stop-return={target}", f"--max-seconds={limit}", *flags)
+def to_target(run: Path, env: str | None, target: float, limit: float, seed: int, *flags: object) -> dict[str, Any]:
+    """Trains until the target is confirmed, or for `limit` seconds. Without `env`, a config file names it."""
+    began, limits = time.monotonic(), (f"--stop-return={target}", f"--max-seconds={limit}")
+    rollcast("train", *filter(None, [env]), "--seed", seed, "--out", run, *limits, *flags)
     seconds, ending = time.monotonic() - began, summary(run)
     counts = {name: ending[name] for name in ("train_seconds", "env_steps", "updates")}
     return {

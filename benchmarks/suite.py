@@ -24,6 +24,7 @@ class Section(NamedTuple):
     name: str  # of its file of results, and of its markers on the page
     measure: Callable[[argparse.Namespace], Any]  # gets the options, with `peers` and `flags`; returns plain data
     table: Callable[[Any], str]
+    on_page: bool = True  # or it is only printed, and the page has one table for several sections
 
 
 def make_parser(description: str, sections: Sequence[Section]) -> argparse.ArgumentParser:
@@ -31,7 +32,7 @@ def make_parser(description: str, sections: Sequence[Section]) -> argparse.Argum
     names = [section.name for section in sections]
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="SECTION", help=", ".join(names))
     parser.add_argument("--results", type=Path, help="the folder of JSON files; by default benchmarks/results")
-    parser.add_argument("--page", type=Path, help="by default docs/performance.md, if the results are the default ones")
+    parser.add_argument("--page", type=Path, help="by default its page in docs/, if the results are the default ones")
     parser.add_argument("--report", action="store_true", help="measure nothing, and redraw from the stored results")
     parser.add_argument("--here", action="store_true", help="run the peers in this Python, and install nothing")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the time over which each rate is taken")
@@ -42,20 +43,21 @@ def run_suite(
     parser: argparse.ArgumentParser,
     sections: Sequence[Section],
     draw: Callable[[dict[str, Any], Path], None] | None = None,
+    page: Path = PAGE,
 ) -> None:
-    """A section that fails does not stop the others. `draw` gets the stored results by name, and a picture's path."""
-    options, failed = _parse(parser), []
+    """A section that fails does not stop the others. `draw` gets all the stored results by name, and the page."""
+    options, failed = _parse(parser, page), []
     for section in (each for each in sections if each.name in options.only):
         try:
-            results = _load(section, options.results) if options.report else _measure(section, options)
+            results = load(section, options.results) if options.report else _measure(section, options)
             if results is not None:
                 _show(section, results, options.page)
         except Exception:
             traceback.print_exc()
             failed.append(section.name)
     if draw and options.page and options.results:
-        stored = {each.name: results for each in sections if (results := _load(each, options.results))}
-        draw(stored, options.page.with_suffix(".png"))
+        stored = {each.name: results for each in sections if (results := load(each, options.results))}
+        draw(stored, options.page)
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")
 
@@ -66,11 +68,11 @@ def noted(label: str, result: Any) -> Any:
     return result
 
 
-def _parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
+def _parse(parser: argparse.ArgumentParser, page: Path) -> argparse.Namespace:
     options, flags = parser.parse_known_args()
     changed = [name for name, value in vars(options).items() if value != parser.get_default(name)]
     if options.results is None and not flags and set(changed) <= set(PLUMBING):
-        options.results, options.page = RESULTS, options.page or PAGE
+        options.results, options.page = RESULTS, options.page or page
     if options.report and options.results is None:
         parser.error("--report takes only --only, --results and --page")
     options.flags = flags
@@ -89,19 +91,24 @@ def _measure(section: Section, options: argparse.Namespace) -> Any:
     return results
 
 
-def _load(section: Section, folder: Path) -> Any:
+def load(section: Section, folder: Path) -> Any:
     path = folder / f"{section.name}.json"
     return json.loads(path.read_text())["results"] if path.exists() else None
+
+
+def put_table(page: Path, name: str, table: str) -> None:
+    """Replaces what stands between the page's two markers of that name."""
+    opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
+    between = re.compile(f"{opening}.*?{closing}", re.DOTALL)
+    text, found = between.subn(lambda _: f"{opening}\n\n{table}\n\n{closing}", page.read_text())
+    if found:
+        page.write_text(text)
+    else:
+        print(f"{page} has no {opening} and {closing}, so this table is not in it.", file=sys.stderr)
 
 
 def _show(section: Section, results: Any, page: Path | None) -> None:
     table = section.table(results)
     print(f"\n{table}\n", flush=True)
-    if page:
-        opening, closing = f"<!-- {section.name} -->", f"<!-- /{section.name} -->"
-        between = re.compile(f"{opening}.*?{closing}", re.DOTALL)
-        text, found = between.subn(lambda _: f"{opening}\n\n{table}\n\n{closing}", page.read_text())
-        if found:
-            page.write_text(text)
-        else:
-            print(f"{page} has no {opening} and {closing}, so this table is not in it.", file=sys.stderr)
+    if page and section.on_page:
+        put_table(page, section.name, table)

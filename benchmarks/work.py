@@ -9,6 +9,7 @@ EPSILON = 0.05
 NOISE = 0.1
 ENVS = 32  # stepped together; a peer then makes all the updates that those steps call for
 FRAMES = "Frames"  # in place of an env's id: four stacked frames of noise, through the Nature network
+MINATAR = "MinAtar/Breakout-v0"  # through MinAtar's own network: one convolution of 16 filters
 
 
 class Work(NamedTuple):

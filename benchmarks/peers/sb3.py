@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from envs import Frames
@@ -16,26 +17,39 @@ from peers.jobs import serve
 from peers.watch import Watch
 from peers.zoo import ZOO
 from timing import microseconds, rate
-from work import ENVS, EPSILON, FRAMES, GAMMA, LEARNING_RATE, NOISE, Work
+from work import ENVS, EPSILON, FRAMES, GAMMA, LEARNING_RATE, MINATAR, NOISE, Work
 
 BUDGET = 10**8  # steps; a limit on time comes first
 library = importlib.import_module("sbx" if os.environ.get("PEER") == "sbx" else "stable_baselines3")
 
 
-def build(algo: str, env: Any, hidden: list[int], **settings: Any) -> Any:
-    if algo == "ddpg":
+class OneConvolution(BaseFeaturesExtractor):
+    def __init__(self, space: gym.spaces.Box) -> None:
+        height, width, channels = space.shape
+        super().__init__(space, 16 * (height - 2) * (width - 2))
+        self.convolution = torch.nn.Conv2d(channels, 16, 3)
+
+    def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        return self.convolution(obs.movedim(-1, 1)).relu().flatten(1)
+
+
+def build(algo: str, env: Any, hidden: list[int], encoder: type | None = None, **settings: Any) -> Any:
+    if algo != "dqn":
         settings["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, NOISE))
     kind, policy = getattr(library, algo.upper()), "MlpPolicy"
     if env == FRAMES:  # its encoder ends in the dense layer of 512
         env, policy, hidden = Frames((4, 84, 84)), "CnnPolicy", hidden[1:]
-    model = kind(policy, env, policy_kwargs={"net_arch": hidden}, **{"device": "cpu"} | settings)
+    network = {"net_arch": hidden} | ({"features_extractor_class": encoder} if encoder else {})
+    model = kind(policy, env, policy_kwargs=network, **{"device": "cpu"} | settings)
     model.set_logger(Logger(None, []))  # or each call of `learn` makes a folder
     return model
 
 
 def build_for(work: Work, env: Any, **settings: Any) -> Any:
     same = {"batch_size": work.batch, "buffer_size": work.capacity, "gamma": GAMMA, "learning_rate": LEARNING_RATE}
-    return build(work.algo, env, work.hidden, seed=0, **same, **settings)
+    return build(
+        work.algo, env, work.hidden, OneConvolution if work.env == MINATAR else None, seed=0, **same, **settings
+    )
 
 
 def updates(work: dict, device: str, seconds: float) -> dict:
@@ -54,6 +68,8 @@ def updates(work: dict, device: str, seconds: float) -> dict:
 
 def steps(work: dict, seconds: float) -> dict:
     job = Work(**work)
+    if job.env == MINATAR:
+        importlib.import_module("minatar.gym").register_envs()
     env = DummyVecEnv([lambda: gym.make(job.env, disable_env_checker=True)] * ENVS)
     own = {"exploration_initial_eps": EPSILON, "exploration_final_eps": EPSILON} if job.algo == "dqn" else {}
     model = build_for(job, env, learning_starts=job.warmup, train_freq=1, gradient_steps=job.round_updates, **own)
