@@ -49,7 +49,9 @@ def page() -> str:
             "" if field.is_required() or name in ("seed", "exploration", "workers") else f"`{show(field.default)}`"
         )
         text += f"| `{name}` | {default} | {field.description} | {', '.join(algos) * (len(algos) < len(ALGOS))} |\n"
-    text += "\n## What each algorithm changes\n\n| Algorithm | Defaults |\n|---|---|\n"
+    text += "\n## What each algorithm changes\n\n"
+    text += "[The network's defaults](algorithms.md#defaults-by-network) override these.\n\n"
+    text += "| Algorithm | Defaults |\n|---|---|\n"
     text += "".join(f"| `{name}` | {listed(algo.settings)} |\n" for name, algo in ALGOS.items())
     text += "\n## Each strategy's `exploration_args`\n\n"
     text += "| Strategy | Arguments | Defaults that it changes for `dqn` and `rainbow` |\n|---|---|---|\n"

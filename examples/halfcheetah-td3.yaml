@@ -1,11 +1,16 @@
 # HalfCheetah with TD3. It needs the `mujoco` extra.
 #
 #     rollcast train --config examples/halfcheetah-td3.yaml
+#
+# With layer norm and less noise, most seeds settle into a low shuffle that scores under 7,000, and never gallop.
 env: HalfCheetah-v5
 algo: td3
 steps: 1_000_000
-warmup_steps: 10_000
-gamma: 0.98  # a stride is short, and no fall ends the episode
+warmup_steps: 25_000
+exploration_args:
+  level: [0.6, 0.2]
+layer_norm: false
+learning_rate: 6.0e-4
 n_step: 1
-target_noise: 0.05
-samples_per_insert: [96, 256]
+samples_per_insert: [48, 256]
+target_noise: 0.1

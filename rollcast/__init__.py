@@ -6,7 +6,7 @@ Names are imported on first use, so that loading a trained policy brings in neit
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rollcast.collector import collector_paused
+from rollcast.gc_pause import collector_paused
 
 if TYPE_CHECKING:
     from rollcast.errors import RollcastError, RunFailed, UsageError

@@ -1,4 +1,4 @@
-"""Reads settings as people type them, from YAML files and `KEY=VALUE` arguments."""
+"""YAML files and `KEY=VALUE` arguments, as people type them, to plain dicts and back."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Turns what a user has typed or passed into Settings, or into one clear message."""
+"""Gathers the values that a user has given, and checks them: Settings, or one clear message."""
 
 from collections.abc import Mapping
 from os import PathLike

@@ -13,7 +13,6 @@ from work import MINATAR, Work
 
 SEEDS = 3
 LONG_SECONDS = 900  # a task whose first run takes longer has no other seeds
-MARGIN = 1.01  # a run aims this far above its target, since rare falls slip through a confirmation
 RATE_SECONDS = 10
 CURVE_POINTS = 40
 SCORE_HEADER = ("Task", "Target", "Score", "Reached", "Env steps")
@@ -27,6 +26,7 @@ class Task(NamedTuple):
     peer: Work  # SB3's work for each step; rollcast takes the same env
     budget: int = 1_000_000
     config: str | None = None  # in examples/; it names the env
+    margin: float = 1.01  # a run aims this far above the target, since rare falls slip through a confirmation
 
     def flags(self) -> list[object]:
         config = ["--config", HERE.parent / "examples" / self.config] if self.config else []
@@ -41,7 +41,7 @@ TASKS = {
     "halfcheetah-td3": _control("HalfCheetah-v5", "td3", 9600, "halfcheetah-td3.yaml"),
     "halfcheetah-ddpg": _control("HalfCheetah-v5", "ddpg", 9000, "halfcheetah-ddpg.yaml"),
     "hopper": _control("Hopper-v5", "td3", 3200),
-    "walker": _control("Walker2d-v5", "td3", 4000),
+    "walker": _control("Walker2d-v5", "td3", 4000)._replace(margin=1.1),  # a fall costs thousands
     "bipedal": _control("BipedalWalker-v3", "td3", 300),
     "breakout": Task("MinAtar Breakout", "rainbow", 20, Work("dqn", MINATAR, [128], 32), 2_000_000, "minatar.yaml"),
 }
@@ -59,7 +59,9 @@ def one_run(name: str, seed: int, options: Namespace) -> dict:
     env = None if task.config else task.peer.env
     with scratch_run() as scratch:
         run = options.keep / f"{name}-{seed}" if options.keep else scratch
-        result = to_target(run, env, round(MARGIN * task.target, 1), options.limit, seed, *task.flags(), *options.flags)
+        result = to_target(
+            run, env, round(task.margin * task.target, 1), options.limit, seed, *task.flags(), *options.flags
+        )
         return noted(f"{name}, seed {seed}", result | {"fresh": fresh_score(run)}) | {"curve": curve(run)}
 
 

@@ -39,9 +39,10 @@ class DQN:
         batch, returns = n_step(windows, self.settings.gamma), self.model.returns
         next_q, _ = self.target.module.q(batch.next_obs)
         chooser = self.model.q(batch.next_obs)[0] if self.settings.double_q else next_q
-        legal_values = BestAction(returns.mean(chooser), self.model.mask(batch.next_obs)).members
+        legal_values = BestAction(returns.mean(chooser), self.model.mask(batch.next_obs)).members  # others are lowest
         following = chosen_return(legal_values, next_q)
-        return bootstrap(batch._replace(action=self.model.selector(batch.action)), following, returns)
+        taken = self.model.selector(batch.action)  # one-hot over the head's columns, with dueling folded in
+        return bootstrap(batch._replace(action=taken), following, returns)
 
     def update(self, examples: Examples, index: int) -> Outcome:
         """One step of Adam, which pulls the return of each action taken towards its target."""

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from rollcast.collector import collector_paused
 from rollcast.errors import failures_as_ours
+from rollcast.gc_pause import collector_paused
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Which = Annotated[str, typer.Option(metavar="best|last", help="The policy to use.")]

@@ -4,8 +4,8 @@ import gc
 from contextlib import ExitStack
 from importlib import import_module
 
-from rollcast.collector import collector_paused
 from rollcast.errors import failures_as_ours
+from rollcast.gc_pause import collector_paused
 from rollcast.job.cluster.desk import job_id
 from rollcast.settings import Settings, references_in
 

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
-from rollcast.collector import collector_paused
 from rollcast.errors import RunFailed
+from rollcast.gc_pause import collector_paused
 from rollcast.kernels.branches import Branches
 
 EAGER_CALLS = 3  # lazy set-up, such as cuBLAS handles and optimiser state, must be done before capture

@@ -43,11 +43,15 @@ class Leaf:
     def channels_last(self) -> bool:
         return len(self.shape) > 2 and self.shape[-1] < min(self.shape[-3:-1]) and self.shape[-1] <= 16
 
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """An image's height and width."""
+        return self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+
     def input_shape(self, frames: int) -> tuple[int, ...]:
         """What a model is fed: an image as [C, H, W], choices one-hot, and a mask's newest frame only."""
         if self.kind == "image":
-            sides = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
-            return (frames * math.prod(self.shape) // math.prod(sides), *sides)
+            return (frames * math.prod(self.shape) // math.prod(self.sides), *self.sides)
         if self.kind == "choices":
             return (frames * sum(self.choices),)
         return self.shape if frames == 1 or self.is_mask else (frames, *self.shape)
@@ -97,10 +101,9 @@ def leaves_of(space: gym.Space, path: Path = ()) -> Iterator[Leaf]:
 
 def _box_leaf(space: gym.spaces.Box | gym.spaces.MultiBinary, path: Path) -> Leaf:
     leaf = Leaf(path, tuple(map(int, space.shape)), np.dtype(space.dtype).name)
-    sides = leaf.shape[-3:-1] if leaf.channels_last else leaf.shape[-2:]
     # A matrix of floats is as likely to be a table as a picture.
     pictorial = len(leaf.shape) > 2 or (len(leaf.shape) == 2 and leaf.dtype == "uint8")
-    if not pictorial or min(sides) < MIN_IMAGE_SIDE:
+    if not pictorial or min(leaf.sides) < MIN_IMAGE_SIDE:
         return leaf
     low, high = (float(space.low.min()), float(space.high.max())) if isinstance(space, gym.spaces.Box) else (0.0, 1.0)
     return Leaf(path, leaf.shape, leaf.dtype, "image", bounds=(low, high) if 0 < high - low <= 2**16 else ())

@@ -63,6 +63,12 @@ def test_check_names_each_violation(env, fatal, words):
     assert [finding.fatal for finding in check_env({"env": env}).findings if words in finding.text] == [fatal]
 
 
+def test_check_shows_the_model_that_a_warm_start_brings():
+    first = rollcast.train("CartPole-v1", workers=0, steps=50, algo="rainbow", frame_stack=2, **SMALL)
+    settings = check_env({"env": "CartPole-v1", "init_from": str(first.path)}).settings
+    assert (settings.algo, settings.frame_stack) == ("rainbow", 2)
+
+
 def test_a_run_is_filmed_exported_and_plotted(tmp_path):
     run = short_run()
     invoke("evaluate", run, "--episodes", 1, "--video", "film.mp4")

@@ -17,6 +17,7 @@ from rollcast.actors.vector import SerialBatch
 from rollcast.errors import failures_as_ours
 from rollcast.job.planning import memory, planner
 from rollcast.job.planning.probe import EnvFacts
+from rollcast.job.planning.warm_start import read_warm_start, with_warm_start
 from rollcast.parsing import parse_settings
 from rollcast.policies.observations import MASK_KEY, ObsSpec
 from rollcast.settings import Settings
@@ -40,12 +41,14 @@ class Report(NamedTuple):
 
 def check_env(values: dict[str, Any]) -> Report:
     with failures_as_ours():
+        values, saved = read_warm_start(values)
         given = parse_settings(values)
         findings = list(dict.fromkeys(_contract(given)))
         if any(finding.fatal for finding in findings):
             return Report(findings)
         source, facts = planner.inspect_env(values)
-        settings, spaces, *_ = planner.make_plan(values, source, facts, torch.cuda.device_count())
+        plan = planner.make_plan(values, source, facts, torch.cuda.device_count())
+        settings, spaces, *_ = with_warm_start(plan, saved)
     replay = memory.replay_bytes(settings, spaces)
     processes = memory.OVERHEAD_BYTES + memory.WORKER_BYTES * (
         settings.workers + settings.evaluators - 2 if settings.workers else 0

@@ -44,7 +44,7 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: b
     if all(getattr(given, limit) is None for limit in LIMITS):
         defaults |= {"stop_return": facts.reward_threshold, "steps": STEP_BUDGET}
     defaults |= ALGOS[algo].settings | facts.defaults
-    if any(leaf.kind == "image" and min(leaf.input_shape(1)[1:]) >= LARGE_SIDE for leaf in spaces.obs.leaves):
+    if any(leaf.kind == "image" and min(leaf.sides) >= LARGE_SIDE for leaf in spaces.obs.leaves):
         defaults |= LARGE_IMAGES | ({"batch_size": 64} if device == "cpu" else {})
     elif not (spaces.obs.has_images or given.encoder):
         defaults |= _dense_network(given, spaces, defaults.get("gamma", given.gamma))

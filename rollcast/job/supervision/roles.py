@@ -6,7 +6,7 @@ from pathlib import Path
 
 import ray
 
-from rollcast.collector import collector_paused
+from rollcast.gc_pause import collector_paused
 
 with collector_paused():
     from rollcast.actors import evaluation, worker
