@@ -2,7 +2,7 @@
 #
 #     rollcast train --config examples/halfcheetah-td3.yaml
 #
-# With layer norm and less noise, most seeds settle into a low shuffle that scores under 7,000, and never gallop.
+# With layer norm and less noise, a run often settles into a low shuffle that scores under 7,000, and never gallops.
 env: HalfCheetah-v5
 algo: td3
 steps: 1_000_000
