@@ -29,6 +29,8 @@ def test_only_a_wide_network_for_box_actions_takes_small_steps_and_looks_less_fa
     assert [each.batch_size for each in (narrow, wide, discrete)] == [256, 128, 256]
     assert settings_for("Pendulum-v1", hidden_sizes=256).gamma == 0.975
     assert settings_for("Pendulum-v1", hidden_sizes=256, gamma=0.999).gamma == 0.999
+    for distributional in ({"algo": "d4pg"}, {"algo": "td3", "atoms": 51}):
+        assert settings_for("Pendulum-v1", hidden_sizes=256, **distributional).batch_size == 256
 
 
 def test_a_fleet_on_a_slow_env_gets_several_evaluators():

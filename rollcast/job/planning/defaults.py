@@ -47,7 +47,7 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: b
     if any(leaf.kind == "image" and min(leaf.sides) >= LARGE_SIDE for leaf in spaces.obs.leaves):
         defaults |= LARGE_IMAGES | ({"batch_size": 64} if device == "cpu" else {})
     elif not (spaces.obs.has_images or given.encoder):
-        defaults |= _dense_network(given, spaces, defaults.get("gamma", given.gamma))
+        defaults |= _dense_network(given, spaces, defaults)
     for strategy in given.exploration:
         defaults |= find_strategy(strategy).defaults.get(ALGOS[algo].rule, {})
     return defaults
@@ -93,8 +93,10 @@ def _hidden_sizes(spaces: Spaces) -> tuple[int, ...]:
     return (64 if size <= 6 else 128 if size <= 12 else 256,) * 2
 
 
-def _dense_network(given: Settings, spaces: Spaces, gamma: float) -> dict[str, Any]:
-    """Narrow layers bear large steps. A wide actor and critic do better with many small ones."""
+def _dense_network(given: Settings, spaces: Spaces, so_far: dict[str, Any]) -> dict[str, Any]:
+    """Narrow layers bear large steps. A wide actor and critic do better with many small ones, unless it has atoms."""
     if max(_stated(given, "hidden_sizes", _hidden_sizes(spaces)), default=0) <= 128:
         return SMALL_NETWORKS
-    return WIDE_CONTROL | {"gamma": min(gamma, WIDE_CONTROL_GAMMA)} if spaces.action.kind == "Box" else {}
+    if spaces.action.kind != "Box" or _stated(given, "atoms", so_far.get("atoms", 1)) > 1:
+        return {}
+    return WIDE_CONTROL | {"gamma": min(so_far.get("gamma", given.gamma), WIDE_CONTROL_GAMMA)}
