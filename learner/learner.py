@@ -31,6 +31,7 @@ class Snapshot(NamedTuple):
     policy: State  # with averaged weights
     env_steps: int
     updates: int
+    train_seconds: float
 
 
 class Learner:
@@ -159,7 +160,7 @@ class Learner:
     def snapshot(self) -> Snapshot:
         """To be scored and saved."""
         self.check_finite()
-        return Snapshot(self.average.get_state(), self.env_steps, self.updates)
+        return Snapshot(self.average.get_state(), self.env_steps, self.updates, self.train_seconds)
 
     def metrics(self) -> dict[str, Any]:
         """The next row of metrics."""
