@@ -77,6 +77,13 @@ _Dumper.add_representer(tuple, _write_other)
 _Dumper.add_representer(None, _write_other)
 
 
+def stored_format(path: str | Path) -> int | None:
+    """The number in the first line of a config that rollcast wrote. None for a user's own file."""
+    with Path(path).expanduser().open("rb") as file:
+        match = re.match(rb"(?:\xef\xbb\xbf)?# rollcast format (\d+)", file.readline())
+    return int(match[1]) if match else None
+
+
 def read_config(path: str | Path) -> dict[str, Any]:
     try:
         with Path(path).expanduser().open("rb") as file:

@@ -1,6 +1,6 @@
 import pytest
 
-from rollcast.config_file import format_config, parse_assignments, read_config
+from rollcast.config_file import format_config, parse_assignments, read_config, stored_format
 from rollcast.errors import UsageError
 from rollcast.parsing import parse_settings
 
@@ -35,3 +35,11 @@ def test_assignments_nest_and_keep_equals_signs():
 
 def test_a_plus_joins_strategies_except_inside_a_path():
     assert parse_settings({"env": "", "exploration": "c++/my.py:Mine+rnd"}).exploration == ("c++/my.py:Mine", "rnd")
+
+
+@pytest.mark.parametrize(
+    ("text", "number"), [("# rollcast format 1\na: 1", 1), ("# rollcast format 12\r\n", 12), (TEXT, None), ("", None)]
+)
+def test_the_first_line_tells_a_stored_config_from_a_users_own(tmp_path, text, number):
+    (tmp_path / "a.yaml").write_text(text)
+    assert stored_format("a.yaml") == number
