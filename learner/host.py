@@ -22,6 +22,7 @@ from rollcast.protos.channel import Endpoint
 from rollcast.trajectory import Trajectory
 
 HALTED = "halted"
+NO_CHECKPOINTS = "Checkpoints are off."
 IDLE_SECONDS = 0.05  # how long the thread sleeps before it looks at the clock again
 
 Result = TypeVar("Result")
@@ -68,9 +69,9 @@ class LearnerHost:
     def metrics(self) -> dict[str, Any]:
         return self._call(self._metrics)
 
-    def checkpoint(self) -> None:
-        """Returns once the present state is on disk."""
-        self._call(lambda: self._checkpointer.save() if self._checkpointer else None)
+    def checkpoint(self) -> str | None:
+        """Returns None once the present state is on disk, and otherwise the reason: NO_CHECKPOINTS if they are off."""
+        return self._call(lambda: self._checkpointer.save() if self._checkpointer else NO_CHECKPOINTS)
 
     def halt(self) -> None:
         """Stores and trains no more. Weights and metrics can still be read."""

@@ -14,6 +14,10 @@ class UsageError(RollcastError, ValueError):
     """A mistake that the user can mend; the message says how. Exit status 2."""
 
 
+class Damaged(UsageError):
+    """A file that is no longer as it was written."""
+
+
 class RunFailed(RollcastError):
     """A run that started could not go on. Exit status 1."""
 

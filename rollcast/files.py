@@ -8,11 +8,18 @@ from typing import IO
 
 from rollcast.errors import UsageError
 
-FORMAT_VERSION = 1  # of everything that a run stores
+FORMAT_VERSION = 2  # of everything that a run stores; every earlier version can still be read
 CONFIG = "config.yaml"
 CODE = "code"
 METRICS = "metrics.jsonl"
 SUMMARY = "summary.json"
+
+
+def check_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format version {version}, and this rollcast reads up to {FORMAT_VERSION}. Upgrade it."
+        )
 
 
 def config_of(run: Path) -> Path:

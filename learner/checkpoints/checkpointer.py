@@ -13,6 +13,7 @@ import numpy as np
 from rollcast.errors import RunFailed, UsageError
 from rollcast.files import lock
 from rollcast.learner.checkpoints import state
+from rollcast.learner.checkpoints.identity import check_identity
 from rollcast.learner.checkpoints.store import KEPT, Arrays, Checkpoint, Segment, Store
 from rollcast.learner.learner import Learner
 from rollcast.learner.replay import row_bytes
@@ -46,6 +47,7 @@ class Checkpointer:
         # Rows that were the ends of their chains in some checkpoint, and so have a stale pointer in their segment.
         self._loose = np.zeros(0, np.int64)
         self._draft: _Draft | None = None
+        self._failure: str | None = None
         self._cost, self._due_at = 0.0, time.monotonic() + (learner.settings.checkpoint_seconds or 0)
         self._lock = self._take_lock(run)
         self._writer = ThreadPoolExecutor(1, "checkpoints")
@@ -75,11 +77,13 @@ class Checkpointer:
         while self._draft and self._draft.copied < min(survivors, self._draft.end):
             self._advance(wait=True)
 
-    def save(self) -> None:
-        """Returns once the present state is on disk, or has failed to get there."""
+    def save(self) -> str | None:
+        """Waits for the present state to be written. Returns None if it is on disk, and otherwise the reason."""
         self._drain()  # one that began earlier
+        self._failure = None
         self._begin()
         self._drain()
+        return self._failure
 
     def close(self) -> None:
         self._writer.shutdown()
@@ -92,7 +96,7 @@ class Checkpointer:
     def _begin(self) -> None:
         learner, replay, started = self.learner, self.replay, time.thread_time()
         self._due_at = time.monotonic() + (learner.settings.checkpoint_seconds or 0)
-        if self._saved_counts == (learner.env_steps, learner.updates):
+        if self._saved_counts == (learner.env_steps, learner.updates) and max(self.kept) in self.store.numbers():
             return
         facts, arrays = state.capture(learner)
         loose = np.union1d(self._loose, replay.unfinished())
@@ -134,7 +138,8 @@ class Checkpointer:
             self._draft = None
             self._writer.submit(self.store.prune, dict(self.kept))  # after the writes still queued
             last = f"Checkpoint {max(self.kept)} is kept" if self.kept else "There is none to resume from"
-            self.learner.notices.append(f"Could not write a checkpoint: {error.strerror}. {last}.")
+            self._failure = f"Could not write a checkpoint: {error.strerror}. {last}."
+            self.learner.notices.append(self._failure)
 
     def _finish(self, draft: _Draft) -> None:
         self._draft, self.saved = None, self.saved + 1
@@ -160,7 +165,7 @@ class Checkpointer:
         self._cost += time.thread_time() - started
 
     def _load(self, checkpoint: Checkpoint) -> None:
-        state.check_identity(self.learner.plan, checkpoint)
+        check_identity(self.learner.plan, checkpoint)
         oldest = checkpoint.facts["replay"]["written"] - self.replay.capacity
         for segment in checkpoint.segments:
             skipped = max(0, oldest - segment.first)

@@ -1,6 +1,5 @@
 """Everything that a learner knows apart from replay's rows, taken out of it and put back."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,26 +9,10 @@ from torch import Tensor
 
 from rollcast.errors import UsageError
 from rollcast.exploration.strategy import LOCAL
+from rollcast.learner.checkpoints.identity import identity
 from rollcast.learner.checkpoints.store import Arrays, Checkpoint
 from rollcast.learner.learner import Learner
-from rollcast.plan import Plan
 from rollcast.policies.state import to_arrays, to_state
-
-
-def identity(plan: Plan) -> dict[str, Any]:
-    """What a checkpoint must have in common with a run that loads it."""
-    settings = plan.settings
-    return {
-        "env": plan.env_name,
-        "spaces": json.dumps(plan.spaces.to_plain()),
-        **{name: getattr(settings, name) for name in ("algo", "seed", "capacity_steps")},
-    }
-
-
-def check_identity(plan: Plan, checkpoint: Checkpoint) -> None:
-    for name, ours in identity(plan).items():
-        if (theirs := checkpoint.facts["identity"][name]) != ours:
-            raise UsageError(f"The checkpoint is of another run: its {name} is {theirs}, and this run's is {ours}.")
 
 
 def capture(learner: Learner) -> tuple[dict[str, Any], Arrays]:

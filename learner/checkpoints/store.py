@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from rollcast.errors import BadData, UsageError
-from rollcast.files import FORMAT_VERSION, write_atomically
+from rollcast.errors import BadData
+from rollcast.files import FORMAT_VERSION, check_version, write_atomically
 
 KEPT = 2
 
@@ -35,6 +35,7 @@ class Checkpoint(NamedTuple):
     facts: dict[str, Any]  # counters, as JSON
     arrays: Arrays
     segments: list[Segment]
+    version: int = FORMAT_VERSION  # of the format that it was read in
 
 
 class Store:
@@ -63,7 +64,7 @@ class Store:
         return Segment(name, first, len(columns["next"]), _write(self.folder / name, columns))
 
     def write_state(self, checkpoint: Checkpoint) -> None:
-        header = {"format_version": FORMAT_VERSION, "facts": checkpoint.facts, "segments": checkpoint.segments}
+        header = {"format_version": checkpoint.version, "facts": checkpoint.facts, "segments": checkpoint.segments}
         arrays = checkpoint.arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
         _write(self._state_path(checkpoint.number), arrays)
 
@@ -71,9 +72,8 @@ class Store:
         path = self._state_path(number)
         arrays, _ = _read(path)
         header = json.loads(arrays.pop("header").tobytes())
-        if header["format_version"] != FORMAT_VERSION:
-            raise UsageError(f"{path} has format version {header['format_version']}. Upgrade rollcast to read it.")
-        return Checkpoint(number, header["facts"], arrays, [Segment(*each) for each in header["segments"]])
+        check_version(path, version := header["format_version"])
+        return Checkpoint(number, header["facts"], arrays, [Segment(*each) for each in header["segments"]], version)
 
     def read_segment(self, segment: Segment) -> Arrays:
         columns, checksum = _read(self.folder / Path(segment.name).name)

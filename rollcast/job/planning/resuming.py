@@ -7,7 +7,7 @@ from typing import Any
 from rollcast.config_file import merge
 from rollcast.errors import UsageError
 from rollcast.files import CODE, config_of
-from rollcast.learner.checkpoints.state import check_identity
+from rollcast.learner.checkpoints.identity import check_identity
 from rollcast.learner.checkpoints.store import Store
 from rollcast.parsing import read_settings
 from rollcast.plan import Plan

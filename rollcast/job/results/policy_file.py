@@ -1,18 +1,20 @@
-"""A policy on disk: a safetensors file whose header says how to build the model."""
+"""A policy on disk: a safetensors file whose header says how to build the model, and holds a checksum."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rollcast.errors import UsageError, unknown_name
+from rollcast.errors import Damaged, UsageError, unknown_name
 from rollcast.exploration.agent import build_adapted_policy
 from rollcast.exploration.registry import STRATEGIES, arguments, find_strategy
-from rollcast.files import CODE, FORMAT_VERSION, write_atomically
+from rollcast.files import CODE, FORMAT_VERSION, check_version, write_atomically
 from rollcast.parsing import parse_settings
 from rollcast.policies.policy import Policy
 from rollcast.policies.spaces import Spaces
@@ -56,7 +58,10 @@ def save_policy(
     path: Path, model: Mapping[str, Any], spaces: Spaces, state: State, score: Mapping[str, Any] | None = None
 ) -> None:
     header = {"format_version": FORMAT_VERSION, "spaces": spaces.to_plain(), "model": model, "score": score}
-    write_atomically(path, safetensors.numpy.save(to_arrays(state), {"rollcast": json.dumps(header)}))
+    arrays = to_arrays(state)
+    # One entry: safetensors writes several in any order, and the same policy should give the same bytes.
+    metadata = {"rollcast": json.dumps(header | {"sha256": _checksum(header, arrays)})}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
 class SavedPolicy(NamedTuple):
@@ -64,6 +69,7 @@ class SavedPolicy(NamedTuple):
     spaces: Spaces
     state: State
     score: dict[str, Any] | None
+    version: int  # of the format that it was read in
 
 
 def saved_score(run: Path) -> dict[str, Any] | None:
@@ -77,7 +83,7 @@ def load_policy(run: str | os.PathLike[str], which: str = "best", *, import_code
     needs that class: import it first, or pass `import_code=True` to import the file that the run names.
     """
     run = Path(run).expanduser()
-    model, spaces, state, _ = read_policy(run, which)
+    model, spaces, state, *_ = read_policy(run, which)
     if import_code and (run / CODE).is_dir():
         add_to_path((run / CODE).resolve())
     for reference in [model["encoder"], *model["exploration"]]:
@@ -92,19 +98,37 @@ def load_policy(run: str | os.PathLike[str], which: str = "best", *, import_code
 
 
 def read_policy(run: Path, which: str) -> SavedPolicy:
+    """Raises Damaged if the file is there, but is not as it was written."""
     if which not in WHICH:
         raise unknown_name("policy", which, WHICH)
     path = policy_path(run, which)
     if not path.is_file():
         raise UsageError(f"{path.parent} holds no {path.name}. Give the folder of a run that has trained.")
+    header, arrays = _read_whole(path)
+    model = map_references(header["model"], lambda reference: anchor(reference, run))
+    spaces = Spaces.from_plain(header["spaces"])
+    return SavedPolicy(model, spaces, to_state(arrays), header["score"], header["format_version"])
+
+
+def _read_whole(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["rollcast"])
             arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
-        version = header["format_version"]
+        version = int(header["format_version"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise UsageError(f"{path} is damaged, or is not a rollcast policy: {error}") from error
-    if version != FORMAT_VERSION:
-        raise UsageError(f"{path} has format version {version}, and this rollcast reads {FORMAT_VERSION}. Upgrade it.")
-    model = map_references(header["model"], lambda reference: anchor(reference, run))
-    return SavedPolicy(model, Spaces.from_plain(header["spaces"]), to_state(arrays), header["score"])
+        raise Damaged(f"{path} is damaged, or is not a rollcast policy: {error}") from error
+    check_version(path, version)
+    stored = header.pop("sha256", None)
+    if (version, stored) != (1, None) and stored != _checksum(header, arrays):  # format 1 has none
+        raise Damaged(f"{path} is damaged: its checksum is {'wrong' if stored else 'missing'}.")
+    return header, arrays
+
+
+def _checksum(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
+    """Of what the file means, and not of how safetensors lays it out."""
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,23 @@
+"""What a checkpoint must have in common with a run that loads it."""
+
+import json
+from typing import Any
+
+from rollcast.errors import UsageError
+from rollcast.learner.checkpoints.store import Checkpoint
+from rollcast.plan import Plan
+
+
+def identity(plan: Plan) -> dict[str, Any]:
+    settings = plan.settings
+    return {
+        "env": plan.env_name,
+        "spaces": json.dumps(plan.spaces.to_plain()),
+        **{name: getattr(settings, name) for name in ("algo", "seed", "capacity_steps")},
+    }
+
+
+def check_identity(plan: Plan, checkpoint: Checkpoint) -> None:
+    for name, ours in identity(plan).items():
+        if (theirs := checkpoint.facts["identity"][name]) != ours:
+            raise UsageError(f"The checkpoint is of another run: its {name} is {theirs}, and this run's is {ours}.")
