@@ -1,12 +1,19 @@
-"""YAML files and `KEY=VALUE` arguments, as people type them, to plain dicts and back."""
+"""YAML 1.2 files and `KEY=VALUE` arguments, as people type them, to plain dicts and back."""
 
+import io
 import re
+import sys
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any
+from typing import IO, Any
 
-import yaml
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MantissaNoDotYAML1_1Warning, MarkedYAMLError
+from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.resolver import VersionedResolver
 
 from rollcast.errors import UsageError
 
@@ -18,63 +25,92 @@ class Unsaved:
     text: str
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+class _Resolver(VersionedResolver):
+    """In YAML 1.2 a date and a lone `=` are text. The library still gives them the types of YAML 1.1."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        return self.DEFAULT_SCALAR_TAG if str(tag).endswith((":timestamp", ":value")) else tag
 
 
-class _Dumper(yaml.SafeDumper):
+class _Format1Resolver(VersionedResolver):
+    """Stored configs of format 1 are YAML 1.1, except that `y` and `n` are text."""
+
+    processing_version = (1, 1)
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        return self.DEFAULT_SCALAR_TAG if value in ("y", "Y", "n", "N") else super().resolve(kind, value, implicit)
+
+
+class _Constructor(SafeConstructor):
+    """Also reads the tags that `_write_other` writes."""
+
+
+class _Representer(SafeRepresenter):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
-def _write_other(dumper: _Dumper, value: Any) -> yaml.Node:
+def _write_text(representer: _Representer, text: str) -> Any:
+    """Quotes all but names and paths. The library would leave `:0` bare, and then fail to read it."""
+    bare = re.fullmatch(r"[A-Za-z/](:?[\w./+-])*", text)
+    return representer.represent_scalar("tag:yaml.org,2002:str", text, style=None if bare else '"')
+
+
+def _write_other(representer: _Representer, value: Any) -> Any:
     if isinstance(value, tuple):
-        return dumper.represent_sequence("!tuple", value)
+        return representer.represent_sequence("!tuple", value)
     if isinstance(value, PurePath):
-        return dumper.represent_scalar("!path", str(value))
+        return representer.represent_scalar("!path", str(value))
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         plain = value.tolist()
         return (
-            dumper.represent_sequence("!array", [value.dtype.name, plain])
+            representer.represent_sequence("!array", [value.dtype.name, plain])
             if value.ndim
-            else dumper.represent_data(plain)
+            else representer.represent_data(plain)
         )
-    return dumper.represent_scalar("!unsaved", repr(value))
+    return representer.represent_scalar("!unsaved", repr(value))
 
 
-def _read_tuple(loader: _Loader, node: Any) -> tuple[Any, ...]:
-    return tuple(loader.construct_sequence(node, deep=True))
+def _read_tuple(constructor: _Constructor, node: Any) -> tuple[Any, ...]:
+    return tuple(constructor.construct_sequence(node, deep=True))
 
 
-def _read_array(loader: _Loader, node: Any) -> Any:
+def _read_array(constructor: _Constructor, node: Any) -> Any:
     import numpy as np
 
-    dtype, values = _read_tuple(loader, node)
+    dtype, values = _read_tuple(constructor, node)
     return np.array(values, dtype)
 
 
-def _read_int(loader: _Loader, node: Any) -> int:
-    return int(node.value) if node.value.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
+_Constructor.add_constructor("!tuple", _read_tuple)
+_Constructor.add_constructor("!path", lambda constructor, node: Path(node.value))
+_Constructor.add_constructor("!array", _read_array)
+_Constructor.add_constructor("!unsaved", lambda constructor, node: Unsaved(node.value))
+_Representer.add_representer(str, _write_text)
+_Representer.add_representer(tuple, _write_other)
+_Representer.add_representer(None, _write_other)
 
 
-# YAML 1.1 takes 1e-3 for text, and 010 for eight.
-for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(
-        "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-    )
-_Loader.add_constructor("tag:yaml.org,2002:int", _read_int)
-_Loader.add_constructor("!tuple", _read_tuple)
-_Loader.add_constructor("!path", lambda loader, node: Path(node.value))
-_Loader.add_constructor("!array", _read_array)
-_Loader.add_constructor("!unsaved", lambda loader, node: Unsaved(node.value))
-_Dumper.add_representer(tuple, _write_other)
-_Dumper.add_representer(None, _write_other)
+def _load(source: str | IO[bytes], where: str, resolver: type[VersionedResolver] = _Resolver) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver, yaml.Constructor = resolver, _Constructor
+    try:
+        with warnings.catch_warnings(action="ignore", category=MantissaNoDotYAML1_1Warning):
+            return yaml.load(source)
+    except (YAMLError, ValueError, LookupError) as error:
+        if isinstance(error, MarkedYAMLError):
+            error.note = None  # advice on the library's own options
+        raise UsageError(f"Could not read {where}: {error}") from error
+
+
+def _dump(value: Any, flow_style: bool | None) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Resolver, yaml.Representer = _Resolver, _Representer
+    yaml.default_flow_style, yaml.width = flow_style, sys.maxsize
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(value, text)
+    return text.getvalue()
 
 
 def stored_format(path: str | Path) -> int | None:
@@ -86,9 +122,10 @@ def stored_format(path: str | Path) -> int | None:
 
 def read_config(path: str | Path) -> dict[str, Any]:
     try:
+        resolver = _Format1Resolver if stored_format(path) == 1 else _Resolver
         with Path(path).expanduser().open("rb") as file:
-            values = yaml.load(file, _Loader)
-    except (OSError, yaml.YAMLError) as error:
+            values = _load(file, f"the config file {path}", resolver)
+    except OSError as error:
         raise UsageError(f"Could not read the config file {path}: {error}") from error
     if not isinstance(values, dict | None):
         raise UsageError(f"{path} must hold settings as `name: value` lines.")
@@ -97,7 +134,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 def format_config(values: Mapping[str, Any]) -> str:
     """YAML that `read_config` reads back. An object that YAML cannot hold comes back as Unsaved."""
-    return yaml.dump(_listed(values), Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    return _dump(_listed(values), flow_style=None)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -107,10 +144,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE, such as batch_size=512, not {assignment!r}.")
-        try:
-            value = yaml.load(text, _Loader)
-        except yaml.YAMLError as error:
-            raise UsageError(f"Could not read the value in --set {assignment!r}: {error}") from error
+        value = _load(text, f"the value in --set {assignment!r}")
         for name in reversed(key.strip().split(".")):
             value = {name: value}
         values = merge(values, value)
@@ -119,10 +153,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def format_assignments(values: Mapping[str, Any]) -> list[str]:
     """Command-line arguments that `parse_assignments` reads back."""
-    lists = {
-        name: yaml.dump([value], Dumper=_Dumper, default_flow_style=True, width=2**30)
-        for name, value in _listed(values).items()
-    }
+    lists = {name: _dump([value], flow_style=True) for name, value in _listed(values).items()}
     return [f"--set={name}={text.strip()[1:-1]}" for name, text in lists.items()]
 
 

@@ -1,6 +1,10 @@
-import pytest
+from datetime import date
 
-from rollcast.config_file import format_config, parse_assignments, read_config, stored_format
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rollcast.config_file import format_assignments, format_config, parse_assignments, read_config, stored_format
 from rollcast.errors import UsageError
 from rollcast.parsing import parse_settings
 
@@ -15,7 +19,8 @@ def test_a_file_reads_as_meant_however_it_was_saved(tmp_path, encoding, newline)
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("a: 1\nb: 2\na: 3", r"'a' is set twice\n.*line 3"), ("- a", "name: value"), ("a: [", "a.yaml")]
+    ("text", "words"),
+    [("a: 1\nb: 2\na: 3", r'duplicate key "a".*\n.*line 3'), ("- a", "name: value"), ("a: [", "a.yaml")],
 )
 def test_an_ambiguous_file_is_refused_with_the_cause(tmp_path, text, words):
     (tmp_path / "a.yaml").write_text(text)
@@ -43,3 +48,42 @@ def test_a_plus_joins_strategies_except_inside_a_path():
 def test_the_first_line_tells_a_stored_config_from_a_users_own(tmp_path, text, number):
     (tmp_path / "a.yaml").write_text(text)
     assert stored_format("a.yaml") == number
+
+
+@pytest.mark.parametrize("text", ["off", "no", "yes", "on", "n", "12:30", "2024-01-01", "="])
+def test_what_only_yaml_1_1_gave_a_type_is_text(tmp_path, text):
+    (tmp_path / "a.yaml").write_text(f"env_kwargs:\n  mode: {text}\n")
+    assert read_config("a.yaml") == parse_assignments([f"env_kwargs.mode={text}"]) == {"env_kwargs": {"mode": text}}
+
+
+def test_numbers_are_read_as_people_write_them():
+    values = parse_assignments(["a=1_000_000", "b=1e6", "c=010", "d=false"])
+    assert repr(values) == "{'a': 1000000, 'b': 1000000.0, 'c': 10, 'd': False}"
+
+
+def test_no_is_not_a_number_of_workers():
+    with pytest.raises(UsageError, match="workers cannot be 'no'"):
+        parse_settings(parse_assignments(["env=CartPole-v1", "workers=no"]))
+
+
+def test_a_stored_config_keeps_its_meaning_and_passes_it_on(tmp_path):
+    kwargs = "{day: 2024-01-01, text: '2024-01-01', lights: off, y: n, code: 089, size: !tuple [1, 2], rate: 1e-3}"
+    (tmp_path / "old.yaml").write_text(f"# rollcast format 1\nenv_kwargs: {kwargs}\n")
+    values = read_config("old.yaml")
+    assert values["env_kwargs"] == {
+        "day": date(2024, 1, 1),
+        "text": "2024-01-01",
+        "lights": False,
+        "y": "n",
+        "code": "089",
+        "size": (1, 2),
+        "rate": 0.001,
+    }
+    (tmp_path / "new.yaml").write_text(f"# rollcast format 2\n{format_config(values)}")
+    assert read_config("new.yaml") == values
+
+
+@given(st.text("019_.-+:eno ,#?[]'\n\x85é", max_size=5) | st.sampled_from([":0", "null", "true", "<<"]))
+def test_any_text_that_is_written_reads_back(text):
+    values = {"env_kwargs": {text: [text], "key": text}}
+    assert parse_assignments(each.removeprefix("--set=") for each in format_assignments(values)) == values
