@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rollcast.errors import UsageError
 
@@ -28,7 +29,7 @@ class Leaf:
 
     @property
     def name(self) -> str:
-        return ".".join(map(str, self.path)) or "obs"
+        return _name(self.path)
 
     @property
     def is_mask(self) -> bool:
@@ -63,6 +64,10 @@ class Leaf:
             return (values >= starts) & (values < starts + np.reshape(self.choices, self.shape))
         return np.isfinite(values) if values.dtype.kind == "f" else np.array(True)
 
+    def cast(self, value: Any) -> np.ndarray:
+        """`value` in this leaf's dtype. A mask in `info` has no declared dtype: anything nonzero is legal."""
+        return np.asarray(value, bool) if self.kind == "info_mask" else cast_exactly(value, self.dtype, self.path)
+
     def find(self, obs: Any, info: Mapping[str, Any]) -> Any:
         value: Any = info if self.kind == "info_mask" else obs
         try:
@@ -74,6 +79,36 @@ class Leaf:
                 f"The {where} has no {self.name!r}, which the env's first one had or its space declares."
             ) from None
         return value
+
+
+def cast_exactly(value: Any, dtype: DTypeLike, path: Path) -> np.ndarray:
+    """`value` as an array of `dtype`, or an error if that would change it. Floats may be rounded."""
+    given, dtype = np.asarray(value), np.dtype(dtype)
+    if given.dtype == dtype:
+        return given
+    if given.dtype.kind not in "biufO":
+        raise _lossy(value, dtype, path)
+    try:
+        with np.errstate(over="raise", invalid="ignore"):
+            cast = given.astype(dtype)
+    except FloatingPointError:
+        raise _lossy(given.flat[np.where(np.isfinite(given), np.abs(given), 0).argmax()], dtype, path) from None
+    except (TypeError, ValueError, OverflowError):  # Python objects that are not numbers, or are huge
+        raise _lossy(value, dtype, path) from None
+    if dtype.kind != "f" and np.count_nonzero(changed := cast != given):
+        raise _lossy(given[changed][0], dtype, path)
+    return cast
+
+
+def _lossy(value: Any, dtype: np.dtype, path: Path) -> UsageError:
+    return UsageError(
+        f"The observation {_name(path)!r} holds {value}, which its space's dtype, {dtype}, cannot store. "
+        "Declare it as a Box of a dtype that can, or give only values that fit."
+    )
+
+
+def _name(path: Path) -> str:
+    return ".".join(map(str, path)) or "obs"
 
 
 def leaves_of(space: gym.Space, path: Path = ()) -> Iterator[Leaf]:

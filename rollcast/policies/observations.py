@@ -65,9 +65,13 @@ class ObsSpec:
     def dtype(self) -> str:
         return "uint8" if self.packed else self.leaves[0].dtype
 
+    @cached_property
+    def _dtype(self) -> np.dtype:
+        return np.dtype(self.dtype)
+
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return math.prod(self.shape) * self._dtype.itemsize
 
     @cached_property
     def input_shape(self) -> tuple[int, ...]:
@@ -91,15 +95,15 @@ class ObsSpec:
         return [records[name] for name in self.record.names or ()]
 
     def pack(self, obs: Any, info: Mapping[str, Any], batch: tuple[int, ...] = ()) -> np.ndarray:
-        """A new array, [*batch, *shape], from observations as Gymnasium gives them."""
+        """A new array, [*batch, *shape], from observations as Gymnasium gives them. A lossy cast is refused."""
         if not self.packed and isinstance(obs, np.ndarray) and obs.shape == batch + self.shape:
-            return obs.astype(self.dtype, order="C")
+            return (obs if obs.dtype == self._dtype else self.leaves[0].cast(obs)).copy(order="C")
         rows = np.zeros((*batch, *self.shape), self.dtype)
         for leaf, view in zip(self.leaves, self.split(rows), strict=True):
             value = np.asarray(leaf.find(obs, info))
             if value.shape != view.shape:
                 raise UsageError(f"The observation {leaf.name!r} has shape {value.shape}; expected {view.shape}.")
-            view[...] = value
+            view[...] = value if value.dtype == view.dtype else leaf.cast(value)
         return rows
 
     def mask(self, obs: np.ndarray) -> np.ndarray | None:
