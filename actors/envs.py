@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +50,21 @@ def find_env(reference: EnvSource) -> EnvSource:
 
 
 def make_envs(
-    source: EnvSource, settings: Settings, count: int, single: bool = False, render: bool = False
+    source: EnvSource, settings: Settings, count: int, single: bool = False, render: bool = False, scoring: bool = False
 ) -> EnvBatch:
     """`count` envs; a factory that returns a vector env decides the number itself.
 
     A registered env's own vector form is used where it has one, unless `single` envs are asked for or wrapped.
+    Envs for `scoring` play Atari in whole games with true scores, whatever helps in training.
     """
+    batch = _make_batch(source, settings, count, single, render)
+    if scoring:
+        for env in batch.members:
+            atari.play_whole_games(env)
+    return batch
+
+
+def _make_batch(source: EnvSource, settings: Settings, count: int, single: bool, render: bool) -> EnvBatch:
     source, kwargs = find_env(source), settings.env_kwargs
     try:
         if isinstance(source, EnvSpec) and atari.is_atari(source) and not settings.wrappers:
@@ -78,13 +88,14 @@ def make_envs(
 def _is_vectorised(spec: EnvSpec, kwargs: dict[str, Any]) -> bool:
     if not spec.vector_entry_point or spec.additional_wrappers:
         return False
-    maker = spec.vector_entry_point
-    return not _unknown_arguments(load_env_creator(maker) if isinstance(maker, str) else maker, kwargs)
+    if kwargs.get("max_episode_steps", 0) in (-1, None):  # only `gym.make` knows what these mean
+        return False
+    return not _unknown_arguments(_creator(spec.vector_entry_point), kwargs)
 
 
 def _make_one(source: EnvSource, kwargs: dict[str, Any], wrappers: Iterable[Any]) -> Any:
     if isinstance(source, EnvSpec):
-        maker = load_env_creator(source.entry_point) if isinstance(source.entry_point, str) else source.entry_point
+        maker = _creator(source.entry_point)
         _check_arguments(source.id, maker, {name: kwargs[name] for name in kwargs.keys() - {"max_episode_steps"}})
         env = gym.make(source, disable_env_checker=True, **kwargs)
     else:
@@ -107,6 +118,27 @@ def _find_wrapper(reference: Reference) -> Any:
             raise unknown_name("wrapper", name, gym.wrappers.__all__)
         return getattr(gym.wrappers, name)
     return resolve(reference)
+
+
+def accepted_arguments(source: EnvSource, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Those of `kwargs` that the env takes, and that its registration or its `functools.partial` does not fix."""
+    source = find_env(source)
+    if isinstance(source, EnvSpec):
+        fixed = {*source.kwargs, *(["max_episode_steps"] if source.max_episode_steps else [])}
+        # Atari's options are those of its vector env, and `gym.make` itself takes the time limit.
+        entry = source.vector_entry_point if atari.is_atari(source) else source.entry_point
+        unknown = set(_unknown_arguments(_creator(entry), kwargs)) - {"max_episode_steps"}
+    else:
+        maker = resolve(source)
+        fixed, unknown = (
+            set(maker.keywords if isinstance(maker, partial) else ()),
+            set(_unknown_arguments(maker, kwargs)),
+        )
+    return {name: value for name, value in kwargs.items() if name not in fixed | unknown}
+
+
+def _creator(entry_point: Any) -> Any:
+    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
 
 
 def _unknown_arguments(maker: Any, kwargs: dict[str, Any]) -> list[str]:

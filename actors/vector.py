@@ -7,13 +7,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from rollcast.actors.casting import refuse_lossy_casts
+from rollcast.actors.layers import time_limit_of
 from rollcast.errors import UsageError
 from rollcast.policies.observations import MASK_KEY, ObsSpec
 from rollcast.policies.spaces import Spaces
 from rollcast.seeds import draw_seed
 
 DEFAULT_FPS = 30
-_LIMIT = "_max_episode_steps"  # of Gymnasium's TimeLimit wrapper
+_INT64 = np.dtype(np.int64)
 _open_envs: WeakValueDictionary[int, gym.Env] = WeakValueDictionary()
 
 
@@ -30,7 +32,7 @@ class Step(NamedTuple):
 class EnvBatch(Protocol):
     count: int
     spaces: Spaces  # of single frames. Whether `info` has a mask is known from the first reset on.
-    spec: Any  # Gymnasium's record of the env, if it has one
+    members: list[Any]  # the single envs, or the one vector env, with their wrappers
     time_limit: int | None
     fps: float
 
@@ -49,13 +51,13 @@ class SerialBatch:
     """Single envs, stepped in turn, and reset as soon as they end."""
 
     def __init__(self, envs: list[gym.Env]) -> None:
-        self.envs, self.count, self.spec = envs, len(envs), envs[0].spec
+        self.envs, self.count, self.members = envs, len(envs), envs
         own = {id(env.unwrapped): env.unwrapped for env in envs}
         if len(own) < len(envs) or own.keys() & _open_envs.keys():
             raise UsageError("The factory gave the same env twice. It must build a new one each time it is called.")
         _open_envs.update(own)
         self.spaces = Spaces.of(envs[0].observation_space, envs[0].action_space)
-        self.time_limit = envs[0].get_wrapper_attr(_LIMIT) if envs[0].has_wrapper_attr(_LIMIT) else None
+        self.time_limit = time_limit_of(envs[0])
         self.fps = envs[0].metadata.get("render_fps") or DEFAULT_FPS
         self._all = np.ones(self.count, bool)
 
@@ -71,7 +73,8 @@ class SerialBatch:
         obs, reward, spec = self._obs, np.zeros(self.count), self.spaces.obs
         terminated, truncated = np.zeros(self.count, bool), np.zeros(self.count, bool)
         chosen: Any = actions.tolist() if actions.ndim == 1 and actions.dtype == np.int64 else actions
-        finals, packed = [], spec.packed
+        finals, dtype = [], None if spec.packed else obs.dtype
+        plain = int if dtype is _INT64 else None  # a Discrete observation is often a Python int
         for index in range(self.count) if wanted is None else np.flatnonzero(wanted).tolist():
             env = self.envs[index]
             seen, reward[index], over, cut, info = env.step(chosen[index])
@@ -79,7 +82,8 @@ class SerialBatch:
                 terminated[index], truncated[index] = over, cut
                 finals.append(spec.pack(seen, _ending(info, spec)))
                 seen, info = env.reset()
-            obs[index] = spec.pack(seen, info) if packed else seen
+            kind = getattr(seen, "dtype", type(seen))
+            obs[index] = seen if kind is dtype or kind is plain else spec.pack(seen, info)
         final_obs = np.array(finals) if finals else obs[:0]
         return Step(obs.copy(), reward, terminated, truncated, self._all, terminated | truncated, final_obs)
 
@@ -96,9 +100,11 @@ class NativeBatch:
     """A Gymnasium vector env. With a `frame` space, its observations are reshaped to that, and are its pictures."""
 
     def __init__(self, envs: gym.vector.VectorEnv, frame: gym.Space | None = None) -> None:
-        self.envs, self.count, self.spec, self.frame = envs, envs.num_envs, envs.spec, frame
+        self.envs, self.count, self.members, self.frame = envs, envs.num_envs, [envs], frame
+        if isinstance(inner := envs.unwrapped, gym.vector.SyncVectorEnv):
+            refuse_lossy_casts(inner)
         self.spaces = Spaces.of(frame or envs.single_observation_space, envs.single_action_space)
-        self.time_limit = getattr(envs, "max_episode_steps", None) or getattr(envs.spec, "max_episode_steps", None)
+        self.time_limit = time_limit_of(envs)
         self.fps = envs.metadata.get("render_fps") or DEFAULT_FPS
         # Gymnasium's own vector envs share one metadata dict among instances, so the attribute is surer.
         declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)

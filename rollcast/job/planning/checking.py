@@ -13,6 +13,7 @@ import torch
 from gymnasium.utils.env_checker import data_equivalence
 
 from rollcast.actors.envs import make_envs
+from rollcast.actors.layers import time_limit_of
 from rollcast.actors.vector import SerialBatch
 from rollcast.errors import failures_as_ours
 from rollcast.job.planning import memory, planner
@@ -92,7 +93,7 @@ def _play(env: gym.Env, spec: ObsSpec) -> Iterator[Finding]:
         if terminated or truncated:
             yield from _observation(env, spec, obs, info)
             (obs, info), ended = env.reset(), True
-    if not ended and not getattr(env.spec, "max_episode_steps", None):
+    if not ended and not time_limit_of(env):
         yield Finding(False, f"No episode ended in {STEPS} steps. If none ever does, add the TimeLimit wrapper.")
 
 

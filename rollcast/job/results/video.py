@@ -22,7 +22,7 @@ def film_episode(policy: Policy, settings: Settings, rng: np.random.Generator, o
     if out.suffix not in (".mp4", ".gif") or not out.parent.is_dir():
         raise UsageError(f"--video takes a .mp4 or .gif file in a folder that exists, not {out}.")
     try:
-        with closing(make_envs(settings.env, settings, 1, render=True)) as envs:
+        with closing(make_envs(settings.env, settings, 1, render=True, scoring=True)) as envs:
             pace: dict[str, Any] = (
                 {"fps": envs.fps, "macro_block_size": 2} if out.suffix == ".mp4" else {"duration": 1000 / envs.fps}
             )
