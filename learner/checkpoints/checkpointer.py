@@ -10,9 +10,9 @@ from typing import IO
 
 import numpy as np
 
-from rollcast.errors import RunFailed, UsageError
+from rollcast.errors import BadData, RunFailed, UsageError
 from rollcast.files import lock
-from rollcast.learner.checkpoints import state
+from rollcast.learner.checkpoints import gaps, state
 from rollcast.learner.checkpoints.identity import check_identity
 from rollcast.learner.checkpoints.store import KEPT, Arrays, Checkpoint, Segment, Store
 from rollcast.learner.learner import Learner
@@ -96,17 +96,21 @@ class Checkpointer:
     def _begin(self) -> None:
         learner, replay, started = self.learner, self.replay, time.thread_time()
         self._due_at = time.monotonic() + (learner.settings.checkpoint_seconds or 0)
-        if self._saved_counts == (learner.env_steps, learner.updates) and max(self.kept) in self.store.numbers():
+        earlier = self.kept[max(self.kept)] if self.kept else []
+        segments = [segment for segment in earlier if segment.first + segment.rows > replay.oldest]
+        # If a file has been deleted under the run, the rows from there on are written again.
+        saved_rows = min([self._saved_rows, *(segment.first for segment in self.store.absent(segments))])
+        unchanged = self._saved_counts == (learner.env_steps, learner.updates) and saved_rows == self._saved_rows
+        if unchanged and max(self.kept) in self.store.numbers():
             return
         facts, arrays = state.capture(learner)
         loose = np.union1d(self._loose, replay.unfinished())
         self._loose = loose[loose >= replay.oldest]
         arrays |= {"loose_rows": self._loose, "loose_pointers": replay.pointers(self._loose)}
         self.number += 1
-        earlier = self.kept[max(self.kept)] if self.kept else []
-        segments = [segment for segment in earlier if segment.first + segment.rows > replay.oldest]
+        segments = [segment for segment in segments if segment.first < saved_rows]
         checkpoint = Checkpoint(self.number, copy.deepcopy(facts), arrays, segments)
-        self._draft = _Draft(checkpoint, max(self._saved_rows, replay.oldest), replay.written)
+        self._draft = _Draft(checkpoint, max(saved_rows, replay.oldest), replay.written)
         self._cost = time.thread_time() - started
 
     def _advance(self, wait: bool) -> bool:
@@ -165,16 +169,42 @@ class Checkpointer:
         self._cost += time.thread_time() - started
 
     def _load(self, checkpoint: Checkpoint) -> None:
+        """Only the state file has to be whole. Replay does without the rows of a segment that is lost."""
         check_identity(self.learner.plan, checkpoint)
-        oldest = checkpoint.facts["replay"]["written"] - self.replay.capacity
-        for segment in checkpoint.segments:
-            skipped = max(0, oldest - segment.first)
-            columns = {name: rows[skipped:] for name, rows in self.store.read_segment(segment).items()}
-            self.replay.write_rows(segment.first + skipped, columns)
+        written = checkpoint.facts["replay"]["written"]
+        held = range(max(0, written - self.replay.capacity), written)
+        segments, problems = self._load_segments(checkpoint.segments, held)
         self._loose = checkpoint.arrays["loose_rows"]
         self.replay.set_pointers(self._loose, checkpoint.arrays["loose_pointers"])
+        missing = gaps.missing_rows(segments, held)  # with those that an earlier resume found lost
+        if len(missing):
+            cut = gaps.cut_chains(self.replay, held, missing)
+            self._loose = np.union1d(self._loose, cut)
         state.restore(self.learner, checkpoint)
-        self._remember(checkpoint)
+        if len(missing):
+            gaps.stop_drawing(self.learner, np.concatenate([missing, cut]))
+        self._remember(checkpoint._replace(segments=segments))
+        if problems:
+            self._saved_counts = (-1, -1)  # so that a checkpoint which lists no lost file is written
+            more = f" (and {len(problems) - 1} more of its files)" if problems[1:] else ""
+            self.learner.notices.append(
+                f"Replay has lost {len(missing):,} of its {len(held):,} rows: {problems[0]}{more}. "
+                "The run goes on with its weights, and the rows that are left."
+            )
+
+    def _load_segments(self, segments: list[Segment], held: range) -> tuple[list[Segment], list[str]]:
+        """Those that are whole, and what is wrong with each of the others."""
+        whole, problems = [], []
+        for segment in segments:
+            try:
+                columns = self.store.read_segment(segment)
+            except BadData as error:
+                problems.append(str(error))
+                continue
+            skipped = max(0, held.start - segment.first)
+            self.replay.write_rows(segment.first + skipped, {name: rows[skipped:] for name, rows in columns.items()})
+            whole.append(segment)
+        return whole, problems
 
     def _take_lock(self, run: Path) -> IO[bytes]:
         if not run.is_dir():

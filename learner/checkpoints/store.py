@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from rollcast.errors import BadData
+from rollcast.errors import BadData, UsageError
 from rollcast.files import FORMAT_VERSION, check_version, write_atomically
 
 KEPT = 2
@@ -81,6 +81,10 @@ class Store:
             raise BadData(f"{segment.name} is from another checkpoint")
         return columns
 
+    def absent(self, segments: list[Segment]) -> list[Segment]:
+        names = {path.name for path in self.folder.glob("replay-*.ckpt")}
+        return [segment for segment in segments if segment.name not in names]
+
     def prune(self, kept: Mapping[int, list[Segment]]) -> None:
         """Deletes every other checkpoint, and whatever a write that was cut off has left."""
         needed = {segment.name for segments in kept.values() for segment in segments}
@@ -105,6 +109,8 @@ def _read(path: Path) -> tuple[Arrays, int]:
     try:
         with path.open("rb") as file:
             data, stored = file.read(max(0, path.stat().st_size - 4)), file.read()
+    except PermissionError as error:  # it is not lost, and going on without it would delete it
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
     except OSError as error:
         raise BadData(f"{path.name} cannot be read: {error.strerror}") from error
     checksum = zlib.crc32(data)

@@ -55,6 +55,16 @@ def test_a_half_written_checkpoint_falls_back_aloud_and_the_metrics_go_back_with
     assert_metrics_run_on(run)
 
 
+def test_a_run_goes_on_without_its_oldest_replay_file_and_says_so_once(run, caplog):
+    rollcast.resume(run, steps=400)
+    oldest = min((run / "checkpoints").glob("replay-*"))
+    oldest.unlink()
+    assert rollcast.resume(run, steps=600).summary["env_steps"] == 600
+    assert rollcast.resume(run, steps=800).summary["env_steps"] == 800
+    assert caplog.text.count("Replay has lost") == caplog.text.count(oldest.name) == 1
+    assert_metrics_run_on(run)
+
+
 def test_a_run_made_in_one_process_resumes_with_workers_on_new_seeds(run):
     assert "from the checkpoint at step 200" in command("resume", run, "--workers", 2, "--steps", 1000).stdout
     assert summary(run)["env_steps"] >= 1000

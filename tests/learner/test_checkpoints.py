@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 
 from rollcast.actors.rollout import Rollout
 from rollcast.errors import BadData, RunFailed, UsageError
+from rollcast.files import FORMAT_VERSION
 from rollcast.learner.checkpoints import checkpointer as checkpointing
 from rollcast.learner.checkpoints import state, store
 from rollcast.learner.checkpoints.checkpointer import Checkpointer
 from rollcast.learner.learner import Learner
 from tests import envs
-from tests.builders import collect, filled_learner, noise_env, plan_for
+from tests.builders import collect, filled_learner, live_windows, noise_env, plan_for
+from tests.commands import ROOT
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
 
@@ -118,7 +120,7 @@ def test_only_new_rows_are_written(two_checkpoints, tmp_path):
 
 @with_fixtures
 @given(which=st.integers(0, 3), place=st.floats(0, 0.999), harm=st.sampled_from(["flip", "cut", "delete"]))
-def test_damage_gives_an_announced_fallback_or_a_clear_error(two_checkpoints, tmp_path, which, place, harm):
+def test_damage_costs_a_segment_or_a_checkpoint_and_is_announced(two_checkpoints, tmp_path, which, place, harm):
     plan, files = two_checkpoints  # two segments, then two states
     whole = files[which].read_bytes()
     at = int(place * len(whole))
@@ -126,15 +128,101 @@ def test_damage_gives_an_announced_fallback_or_a_clear_error(two_checkpoints, tm
     if harm == "delete" and which < 2:
         files[which].unlink()
     try:
-        if which == 0:
-            with pytest.raises(UsageError, match="No checkpoint"):
-                load(plan, tmp_path)
-        else:
-            learner = load(plan, tmp_path)
-            assert learner.env_steps == (200 if which == 2 else 100)
-            assert ("Fell back to checkpoint 0" in str(learner.notices)) == (which != 2)
+        learner = load(plan, tmp_path)
+        assert learner.env_steps == (100 if which == 3 else 200)
+        assert ("Fell back to checkpoint 0" in str(learner.notices)) == (which == 3)
+        assert (f"lost 120 of its 240 rows: {files[which].name}" in str(learner.notices)) == (which < 2)
     finally:
         files[which].write_bytes(whole)
+
+
+def windows_by_row(replay):
+    """Each drawable row's window of stacked observations, for the rows whose frames have not been overwritten."""
+    rows, windows = replay.priorities.values.nonzero().squeeze(1).tolist(), live_windows(replay)
+    steps = windows.taken.sum(1).int().tolist()
+    return {row: windows.obs[i, : steps[i] + 1] for i, row in enumerate(rows) if windows.weight[i] > 0}
+
+
+@settings(max_examples=12)
+@given(
+    lost=st.sets(st.integers(0, 9), min_size=1, max_size=4),
+    frames=st.sampled_from([1, 3]),
+    alpha=st.sampled_from([0, 0.5]),
+    capacity=st.sampled_from([100, 400]),
+)
+def test_replay_is_sound_without_any_of_its_segments(tmp_path_factory, lost, frames, alpha, capacity):
+    folder = tmp_path_factory.mktemp("run")
+    plan = plan_for(envs.Noise, frame_stack=frames, priority_alpha=alpha, capacity_steps=capacity)
+    whole, rollouts = Learner(plan), [Rollout(plan, 0), Rollout(plan, 1)]
+    with closing(Checkpointer(whole, folder)) as checkpointer:
+        checkpointer.segment_rows = 11
+        for turn in range(12):
+            whole.insert(turn % 2, collect(rollouts[turn % 2], 3))
+            if turn % 4 == 3:
+                checkpointer.save()
+    segments = checkpointer.kept[2]
+    gone = {segments[index % len(segments)] for index in (*lost, -min(lost))}
+    for segment in gone:
+        (folder / "checkpoints" / segment.name).unlink()
+    serials = [
+        serial for each in gone for serial in range(max(each.first, whole.replay.oldest), each.first + each.rows)
+    ]
+    hole = {serial % capacity for serial in serials}
+
+    learner = load(plan, folder)
+    replay, held = learner.replay, min(capacity, whole.replay.written)
+    assert f"lost {len(hole)} of its {held} rows" in learner.notices[0]
+    assert learner.snapshot().policy == whole.snapshot().policy
+    assert torch.equal(replay.priorities.values[:held] > 0, replay.next[:held] != torch.arange(held))
+    assert replay.priorities.sums.sum().item() == pytest.approx(replay.priorities.values.sum().item())
+    before, after = windows_by_row(whole.replay), windows_by_row(replay)
+    assert all(torch.equal(seen, before[row][: len(seen)]) for row, seen in after.items())
+    lost_obs = whole.replay.obs[list(hole)].view(torch.float32)
+    assert set(after) == {row for row, seen in before.items() if not torch.isin(seen[:2], lost_obs).any()}
+
+    with closing(Checkpointer(learner := Learner(plan), folder)) as checkpointer:
+        checkpointer.open()
+        for serial in (2, 3, 4):  # the first checkpoint has no new step, and the later ones write over the hole
+            assert checkpointer.save() is None
+            checkpointer._writer.submit(int).result()
+            expected = everything(learner)
+            again = load(plan, shutil.copytree(folder, folder.with_name(f"{folder.name}-{serial}")))
+            assert not again.notices
+            assert_same(everything(again), expected)
+            learner.insert(serial, collect(Rollout(plan, serial), 10))
+
+
+def test_with_all_of_replay_lost_training_waits_for_a_warm_up(tmp_path):
+    plan = plan_for(envs.Noise, warmup_steps=200)
+    save(filled_learner(plan), tmp_path)
+    next((tmp_path / "checkpoints").glob("replay-*")).unlink()
+    learner, rollout = load(plan, tmp_path), Rollout(plan, 1)
+    for _ in range(2):
+        assert learner.wants_steps(100)
+        assert not learner.train()
+        learner.insert(1, collect(rollout, 25))
+    assert learner.train()
+
+
+def test_a_file_that_is_deleted_under_a_run_is_written_again(tmp_path):
+    learner = filled_learner(plan_for(envs.Noise))
+    with closing(Checkpointer(learner, tmp_path)) as checkpointer:
+        for pattern in ("", "replay-*", "state-*"):
+            if pattern:
+                max(checkpointer.store.folder.glob(pattern)).unlink()
+            assert checkpointer.save() is None
+            checkpointer._writer.submit(int).result()
+        expected = everything(learner)
+    assert_same(everything(load(learner.plan, tmp_path)), expected)
+
+
+def test_a_checkpoint_tells_its_format_and_a_later_one_is_refused(two_checkpoints, tmp_path):
+    assert store.Store(ROOT / "tests/stored/v1").read_state(1).version == 1
+    folder = store.Store(tmp_path)
+    assert folder.read_state(1).version == FORMAT_VERSION
+    folder.write_state(folder.read_state(1)._replace(version=FORMAT_VERSION + 1))
+    with pytest.raises(UsageError, match="Upgrade"):
+        load(two_checkpoints[0], tmp_path)
 
 
 def test_another_envs_checkpoint_is_refused(two_checkpoints, tmp_path):
@@ -164,11 +252,11 @@ def test_a_full_disk_keeps_the_last_good_checkpoint_and_says_so(tmp_path, monkey
         learner.insert(1, collect(Rollout(plan, 1), 10))
         with monkeypatch.context() as patch:
             patch.setattr(store, "write_atomically", failing)
-            checkpointer.save()
+            assert "No space left" in checkpointer.save()
         checkpointer._writer.submit(int).result()
         assert learner.notices == ["Could not write a checkpoint: No space left on device. Checkpoint 0 is kept."]
         assert sorted(checkpointer.store.folder.iterdir()) == kept
-        checkpointer.save()
+        assert checkpointer.save() is None
     assert load(plan, tmp_path).env_steps == 440
 
 
