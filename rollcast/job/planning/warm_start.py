@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.config_file import merge
-from rollcast.errors import UsageError
+from rollcast.errors import Damaged, UsageError
 from rollcast.exploration.agent import build_adapted_policy
 from rollcast.exploration.registry import STRATEGIES
-from rollcast.job.results.policy_file import MODEL_SETTINGS, SavedPolicy, read_policy
+from rollcast.job.results.policy_file import MODEL_SETTINGS, SavedPolicy, policy_path, read_policy
 from rollcast.plan import Plan
 from rollcast.settings import ALGOS, applies
 
@@ -17,7 +17,11 @@ def read_warm_start(values: dict[str, Any]) -> tuple[dict[str, Any], SavedPolicy
     if not values.get("init_from"):
         return values, None
     run = Path(values["init_from"]).expanduser().resolve()
-    saved = read_policy(run, "best")
+    try:
+        saved = read_policy(run, "best")
+    except Damaged as error:
+        last = policy_path(run, "last").name
+        raise Damaged(f"{error} To start from that run's last policy, copy {last} over this file.") from error
     # Code that the other run names is not imported unasked: the user names it again.
     own = {name: value for name, value in saved.model.items() if name in MODEL_SETTINGS and name != "encoder"}
     if "exploration" not in values and saved.model["exploration"] and {*saved.model["exploration"]} <= {*STRATEGIES}:

@@ -117,7 +117,7 @@ def _read_whole(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
         version = int(header["format_version"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise Damaged(f"{path} is damaged, or is not a rollcast policy: {error}") from error
+        raise Damaged(f"{path} is damaged, or is not a rollcast policy: {error}.") from error
     check_version(path, version)
     stored = header.pop("sha256", None)
     if (version, stored) != (1, None) and stored != _checksum(header, arrays):  # format 1 has none
