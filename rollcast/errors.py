@@ -28,13 +28,22 @@ class BadData(RollcastError):
 
 @contextmanager
 def failures_as_ours() -> Iterator[None]:
-    """Any other exception, such as one from the user's env, becomes RunFailed with its traceback as the message."""
+    """Any other exception, such as one from the user's env, becomes RunFailed with its traceback as the message.
+
+    So does a call of sys.exit, which would otherwise end the program as if all had gone well.
+    """
     try:
         yield
     except RollcastError:
         raise
     except Exception as error:
-        raise RunFailed("".join(traceback.format_exception(error)).rstrip()) from error
+        raise RunFailed(_trace(error)) from error
+    except SystemExit as error:
+        raise RunFailed(f"The env, or other code that rollcast ran, called sys.exit.\n{_trace(error)}") from error
+
+
+def _trace(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error)).rstrip()
 
 
 def missing_extra(what: str, extra: str) -> UsageError:

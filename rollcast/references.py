@@ -11,6 +11,7 @@ from typing import Any
 from zlib import crc32
 
 from rollcast.errors import UsageError, unknown_name
+from rollcast.working_folder import command_folder
 
 Reference = str | Callable[..., Any]
 
@@ -40,7 +41,7 @@ def resolve(reference: Reference) -> Any:
 def is_loaded(reference: str) -> bool:
     """Whether `resolve` would find it without running any code."""
     source = reference.rpartition(":")[0]
-    return reference in _named or source in sys.modules or _module_of(Path(source).resolve()) is not None
+    return reference in _named or source in sys.modules or _module_of(_full_path(source)) is not None
 
 
 def describe(reference: Reference) -> str:
@@ -54,6 +55,21 @@ def describe(reference: Reference) -> str:
     name = f"{source}:{getattr(reference, '__qualname__', type(reference).__name__)}"
     names = (name if count == 1 else f"{name}#{count}" for count in itertools.count(1))  # two lambdas share a name
     return next(each for each in names if _named.setdefault(each, reference) == reference)
+
+
+def short_name(described: str) -> str:
+    """Without its folder, which may move."""
+    return described.rpartition("/")[2].partition("#")[0]
+
+
+def for_actors(reference: Reference) -> Reference:
+    """A relative file name that is to become a full one as it reaches an actor, before an env can change folder."""
+    return _DescribedOnArrival(reference) if split_file(reference)[0] else reference
+
+
+class _DescribedOnArrival(str):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return describe, (str(self),)
 
 
 def recall(reference: Reference) -> Reference:
@@ -77,7 +93,11 @@ def refuse_during_import() -> None:
 def split_file(reference: object, folder: Path | None = None) -> tuple[Path | None, str]:
     """The full path and the name in `file.py:Name`. The path is None for any other kind of reference."""
     source, _, name = reference.rpartition(":") if isinstance(reference, str) else ("", "", "")
-    return ((folder or Path()) / Path(source).expanduser()).resolve() if source.endswith(".py") else None, name
+    return _full_path(source, folder) if source.endswith(".py") else None, name
+
+
+def _full_path(source: str, folder: Path | None = None) -> Path:
+    return (command_folder() / (folder or "") / Path(source).expanduser()).resolve()
 
 
 def anchor(reference: Reference, folder: Path) -> Reference:
@@ -95,8 +115,8 @@ def import_source(source: str) -> ModuleType:
     _importing.append(source)
     try:
         if source.endswith(".py"):
-            return _import_file(Path(source).expanduser().resolve())
-        add_to_path(Path.cwd())
+            return _import_file(_full_path(source))
+        add_to_path(command_folder().absolute())
         return importlib.import_module(source)
     except ImportError as error:
         raise UsageError(f"Could not import {source}: {error}.") from error

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from rollcast.cli import check, cluster, results, training
+from rollcast.cli.options import with_pinned_paths
 from rollcast.errors import RollcastError, UsageError
 
 app = typer.Typer(
@@ -17,8 +18,8 @@ app = typer.Typer(
 for command in (
     training.train,
     training.resume,
-    check.check,
-    results.evaluate,
+    with_pinned_paths(check.check),
+    with_pinned_paths(results.evaluate),
     results.export,
     results.plot,
     cluster.submit,

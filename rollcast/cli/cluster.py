@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rollcast.cli.figures import figures
-from rollcast.cli.options import EVERY_FLAG, Config, Env, flag, with_settings
+from rollcast.cli.options import EVERY_FLAG, Config, Env, SameTask, flag, with_settings
 from rollcast.errors import UsageError
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def submit(
     config: Config = None,
     out: Annotated[str | None, flag("NAME", "The run's folder on the cluster. By default the job's id.")] = None,
     resume: Annotated[str | None, flag("JOB", "Go on with that job's run, in place of ENV.")] = None,
+    same_task: SameTask = False,
     requirements: Annotated[Path | None, flag("FILE", "pip requirements to install on the nodes.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the job's id, and do not follow its log.")] = False,
     address: Address = None,
@@ -40,10 +41,14 @@ def submit(
 
     if resume and (env or config or out):
         raise UsageError("--resume goes on with a run as it is: leave out ENV, --config and --out.")
+    if same_task and not resume:
+        raise UsageError("--same-task is for a run that goes on: give it with --resume JOB.")
     values = gather(env, config, settings)
     parse_settings({"env": "", **values} if resume else values)
     cluster = _cluster(address)
-    job = cluster.resume(resume, values, requirements) if resume else cluster.submit(values, out, requirements)
+    job = (
+        cluster.resume(resume, values, requirements, same_task) if resume else cluster.submit(values, out, requirements)
+    )
     print(job if detach else f"Submitted {job}", flush=True)
     if detach:
         return

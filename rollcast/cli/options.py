@@ -3,9 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from rollcast.working_folder import pinned_folder
 
 _NAMES = {
     "algo": ("NAME", "By default dqn for Discrete actions, and ddpg for Box."),
@@ -35,6 +38,21 @@ Env = Annotated[
     str | None, typer.Argument(metavar="ENV", help="A Gymnasium id, module:EnvId, or path/to/file.py:Name.")
 ]
 Config = Annotated[str | None, flag("FILE", "A YAML file of settings. Flags override it.")]
+SameTask = Annotated[
+    bool, typer.Option("--same-task", help="Resume though the env is given otherwise, as with another path or port.")
+]
+
+
+def with_pinned_paths(command: Command) -> Command:
+    """For a command that builds an env, which may change the working folder."""
+
+    @functools.wraps(command)
+    def wrapper(**options: Any) -> None:
+        paths = {name: value.expanduser().absolute() for name, value in options.items() if isinstance(value, Path)}
+        with pinned_folder():
+            command(**options | paths)
+
+    return wrapper
 
 
 def with_settings(*names: str) -> Callable[[Command], Command]:

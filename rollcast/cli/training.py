@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rollcast.cli.options import EVERY_FLAG, Config, Env, flag, with_settings
+from rollcast.cli.options import EVERY_FLAG, Config, Env, SameTask, flag, with_settings
 
 Address = Annotated[str | None, flag("RAY", "Join the Ray cluster at HOST:6379, or `auto`, from one of its nodes.")]
 
@@ -35,10 +35,11 @@ def train(
 def resume(
     settings: dict[str, Any],
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    same_task: SameTask = False,
     address: Address = None,
 ) -> None:
     """Go on from a run's newest checkpoint. Any limit given replaces the run's own limits."""
-    _launch(time.monotonic(), settings, run, address, resume=True)
+    _launch(time.monotonic(), settings, run, address, resume=True, same_task=same_task)
 
 
 def _launch(started: float, *request: Any, **options: Any) -> None:

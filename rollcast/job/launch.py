@@ -20,7 +20,9 @@ from rollcast.job.planning.warm_start import read_warm_start, with_warm_start
 from rollcast.job.recorder import Recorder, Watcher
 from rollcast.job.results.run_folder import Run, RunFolder, create_run
 from rollcast.plan import Plan
-from rollcast.references import refuse_during_import
+from rollcast.references import for_actors, refuse_during_import
+from rollcast.settings import map_references
+from rollcast.working_folder import pinned_folder
 
 
 class Request(NamedTuple):
@@ -29,16 +31,17 @@ class Request(NamedTuple):
     address: str | None = None
     resume: bool = False
     own_ray: ExitStack | None = None  # ends a Ray that was started ahead for this request
+    same_task: bool = False  # the user's word that a resumed run's env, though given otherwise, is what it was
 
 
 def launch(request: Request, watcher: Watcher, started: float | None = None) -> tuple[Run, int | None]:
     """The run, and the signal that interrupted it, if one did."""
     refuse_during_import()
     started = started or time.monotonic()
-    with ExitStack() as stack, failures_as_ours():
-        values, path, address, resume, own_ray = _placed(request)
+    with failures_as_ours(), pinned_folder(), ExitStack() as stack:
+        values, path, address, resume, own_ray, same_task = _placed(request)
         if path and resume:
-            values = resuming.settings_of(path, values)
+            values = resuming.settings_of(path, values, same_task)
         elif path:
             check_unused(path)
         values, warm_start = (values, None) if resume else read_warm_start(values)
@@ -55,7 +58,9 @@ def launch(request: Request, watcher: Watcher, started: float | None = None) -> 
         if job := desk.job_id():
             desk.register(job, path)
         recorder = Recorder(folder, watcher, interrupts.request, started)
-        run = _record(_shipped(plan, code) if on_cluster else plan, on_cluster, recorder, interrupts, own_ray)
+        if plan.settings.workers != 0:
+            plan = _shipped(plan, code if on_cluster else None)
+        run = _record(plan, on_cluster, recorder, interrupts, own_ray)
         return run, interrupts.signal
 
 
@@ -99,7 +104,9 @@ def _placed(request: Request) -> Request:
     folder = desk.locate(request.folder) if request.folder else desk.new_run(job)
     source = request.values.get("init_from")
     values = request.values | ({"init_from": str(desk.locate(source))} if source else {})
-    return Request(values, folder, request.address or os.environ["RAY_ADDRESS"], request.resume)
+    return request._replace(
+        values=values, folder=folder, address=request.address or os.environ["RAY_ADDRESS"], own_ray=None
+    )
 
 
 def _callers_ray() -> bool:
@@ -129,9 +136,8 @@ def _join(stack: ExitStack, address: str | None, code: Path | None) -> int:
 
 
 def _shipped(plan: Plan, code: Path | None) -> Plan:
-    """The plan for actors that start in a copy of `code`."""
-    moved = relocate(
-        {name: getattr(plan.settings, name) for name in ("env", "wrappers", "encoder", "exploration")}, code
-    )
-    source = relocate({"env": plan.env}, code)["env"]
+    """The plan for actors that start in a copy of `code`, or without that, in the working folder."""
+    named = {name: getattr(plan.settings, name) for name in ("env", "wrappers", "encoder", "exploration")}
+    moved = map_references(relocate(named, code), for_actors)
+    source = for_actors(relocate({"env": plan.env}, code)["env"])
     return plan._replace(settings=plan.settings.model_copy(update=moved), env=source)

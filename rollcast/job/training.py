@@ -35,24 +35,42 @@ def train(
     return _run(Request(gather(env, config, settings), Path(out) if out else None, address), callback)
 
 
-def resume(run: PathLike, *, address: str | None = None, callback: Callback | None = None, **settings: Any) -> Run:
-    """Goes on from a run's newest good checkpoint. The settings given hold for this call only."""
-    return _run(Request(settings, Path(run), address, resume=True), callback)
+def resume(
+    run: PathLike,
+    *,
+    address: str | None = None,
+    callback: Callback | None = None,
+    same_task: bool = False,
+    **settings: Any,
+) -> Run:
+    """Goes on from a run's newest good checkpoint. The settings given hold for this call only.
+
+    Another `env`, or other `env_kwargs` or `wrappers`, are refused as a change of task. Where only a path or a port
+    differs, say so with `same_task`.
+    """
+    return _run(Request(settings, Path(run), address, resume=True, same_task=same_task), callback)
 
 
 class _Logger(Watcher):
     def __init__(self, callback: Callback | None) -> None:
         self.callback = callback
+        self.exit: SystemExit | None = None
 
     def on_metrics(self, row: dict[str, Any]) -> bool | None:
-        return self.callback(row) if self.callback else None
+        try:
+            return self.callback(row) if self.callback else None
+        except SystemExit as error:  # the caller's own, and no fault: Ray Tune stops a trial this way
+            self.callback, self.exit = None, error
+            return True
 
     def on_notice(self, text: str) -> None:
         logging.getLogger("rollcast").warning(text)
 
 
 def _run(request: Request, callback: Callback | None) -> Run:
-    run, interruption = launch(request, _Logger(callback))
+    run, interruption = launch(request, logger := _Logger(callback))
     if interruption:
         signal.raise_signal(interruption)
+    if logger.exit:
+        raise logger.exit
     return run

@@ -53,9 +53,10 @@ class Cluster:
         arguments = ["train", *format_assignments(relocate(values, root)), *([f"--out={out}"] if out else [])]
         return self._start(str(values["env"]).rpartition(":")[2], arguments, root, requirements)
 
-    def resume(self, job: str, values: Mapping[str, Any], requirements: Path | None) -> str:
+    def resume(self, job: str, values: Mapping[str, Any], requirements: Path | None, same_task: bool = False) -> str:
         name = re.sub(r"-\d{8}-\d{6}-\w{4}$", "", job)
-        return self._start(name, ["resume", *format_assignments(values), "--", job], None, requirements)
+        arguments = ["resume", *format_assignments(values), *(["--same-task"] if same_task else []), "--", job]
+        return self._start(name, arguments, None, requirements)
 
     def follow(self, job: str, write: Callable[[str], object]) -> JobDetails:
         """Passes on the job's log until it ends."""

@@ -15,18 +15,22 @@ from rollcast.job.planning.probe import EnvFacts, probe_env
 from rollcast.parsing import parse_settings
 from rollcast.plan import EnvSource, Plan
 from rollcast.policies.spaces import Spaces
-from rollcast.references import describe, resolve
+from rollcast.references import describe, resolve, short_name
 from rollcast.settings import ALGOS, LIMITS, Settings, applies
+from rollcast.working_folder import return_to_command_folder
 
 
 def inspect_env(values: Mapping[str, Any]) -> tuple[EnvSource, EnvFacts]:
     given = parse_settings(values)
+    return_to_command_folder()
     for reference in given.exploration:  # names first: building the env may take long
         find_strategy(reference)
     if given.encoder:
         resolve(given.encoder)
     source = portable_env(given.env)
-    return source, probe_env(source, given)
+    facts = probe_env(source, given)
+    return_to_command_folder()  # the run's folder is made from there, and its envs start there
+    return source, facts
 
 
 def make_plan(
@@ -44,7 +48,7 @@ def make_plan(
     settings = settings.model_copy(update=settle_exploration(settings))
     if build_agent(settings, spaces, 0, np.random.default_rng(0)).policy.model.initial_state(1) is not None:
         raise UsageError("A recurrent encoder can act, but cannot be trained. Set frame_stack instead.")
-    return Plan(settings, spaces, source, describe(settings.env).rpartition("/")[2].partition("#")[0])
+    return Plan(settings, spaces, source, short_name(describe(settings.env)))
 
 
 def _device(asked: str, gpus: int, on_cluster: bool) -> str:

@@ -7,19 +7,27 @@ from typing import Any
 from rollcast.config_file import merge
 from rollcast.errors import UsageError
 from rollcast.files import CODE, config_of
+from rollcast.job.planning.task import check_same_task
 from rollcast.learner.checkpoints.identity import check_identity
 from rollcast.learner.checkpoints.store import Store
-from rollcast.parsing import read_settings
+from rollcast.parsing import parse_settings, read_settings
 from rollcast.plan import Plan
-from rollcast.references import add_to_path, recall
+from rollcast.references import add_to_path, recall, short_name
 from rollcast.settings import LIMITS, map_references
 
 
-def settings_of(run: Path, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The run's own settings under those `given`. As for a new run, any limit given replaces all the others."""
+def settings_of(run: Path, given: Mapping[str, Any], same_task: bool = False) -> dict[str, Any]:
+    """The run's own settings under those `given`. As for a new run, any limit given replaces all the others.
+
+    Another env, or other arguments or wrappers for it, are refused unless the user says that it is the `same_task`.
+    """
     if (run / CODE).is_dir():
         add_to_path((run / CODE).resolve())
-    saved = map_references(read_settings(config_of(run)), recall)
+    stored = read_settings(config_of(run))
+    if not same_task:
+        parse_settings(asked := merge(stored, given))  # a value that is no setting at all is not called a change
+        check_same_task(run, stored, asked)
+    saved = map_references(stored, recall)
     if any(given.get(limit) is not None for limit in LIMITS):
         saved |= dict.fromkeys(LIMITS)
     if saved["workers"] == 0:
@@ -32,6 +40,7 @@ def continued(plan: Plan, run: Path) -> Plan:
     """Checks that there is something to go on from, before any process is started."""
     if not plan.settings.checkpoint_seconds:
         raise UsageError("A run cannot be resumed with checkpoint_seconds off.")
+    plan = plan._replace(env_name=short_name(read_settings(config_of(run))["env"]))  # whatever it is called now
     store = Store(run)
     checkpoint, problems = store.newest_good(lambda each: check_identity(plan, each))
     if checkpoint:
