@@ -115,6 +115,8 @@ def _dump(value: Any, flow_style: bool | None) -> str:
 
 def stored_format(path: str | Path) -> int | None:
     """The number in the first line of a config that rollcast wrote. None for a user's own file."""
+    if not Path(path).expanduser().is_file():  # such as a pipe, which can be read only once
+        return None
     with Path(path).expanduser().open("rb") as file:
         match = re.match(rb"(?:\xef\xbb\xbf)?# rollcast format (\d+)", file.readline())
     return int(match[1]) if match else None

@@ -1,3 +1,4 @@
+import os
 from datetime import date
 
 import pytest
@@ -87,3 +88,11 @@ def test_a_stored_config_keeps_its_meaning_and_passes_it_on(tmp_path):
 def test_any_text_that_is_written_reads_back(text):
     values = {"env_kwargs": {text: [text], "key": text}}
     assert parse_assignments(each.removeprefix("--set=") for each in format_assignments(values)) == values
+
+
+def test_a_config_can_come_through_a_pipe():
+    reader, writer = os.pipe()
+    os.write(writer, b"steps: 5\n")
+    os.close(writer)
+    assert read_config(f"/dev/fd/{reader}") == {"steps": 5}
+    os.close(reader)
