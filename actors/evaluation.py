@@ -1,15 +1,16 @@
 """Plays greedy episodes on frozen weights. Nothing that happens here reaches replay."""
 
-import functools
 import math
-import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from rollcast import seeds
-from rollcast.actors.envs import make_envs
+from rollcast.actors import atari
+from rollcast.actors.envs import find_env, make_envs
 from rollcast.actors.vector import EnvBatch
 from rollcast.errors import RunFailed
 from rollcast.exploration.agent import build_adapted_policy
@@ -17,6 +18,8 @@ from rollcast.plan import Plan
 from rollcast.policies.frames import FrameStack
 from rollcast.policies.policy import Policy
 from rollcast.policies.state import State
+
+VECTOR_WIDENING = 4  # times `envs_per_worker`
 
 
 class Wave(NamedTuple):
@@ -27,8 +30,30 @@ class Wave(NamedTuple):
     capped: int  # episodes that were cut at the step limit
 
 
-def joined(waves: Iterable[Wave]) -> Wave:
-    return Wave(*(functools.reduce(operator.add, field) for field in zip(Wave([], 0, 0), *waves, strict=True)))
+@dataclass
+class Episodes:
+    """Episodes of one series of seeds."""
+
+    returns: dict[int, float] = field(default_factory=dict)  # by the episode's number in the series
+    steps: int = 0
+    capped: int = 0
+
+    def add(self, more: "Episodes") -> None:
+        self.returns |= more.returns
+        self.steps += more.steps
+        self.capped += more.capped
+
+
+class GreedyActions:
+    """A policy's greedy actions for batches of one shape. Preparing them takes longer than a short episode does."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._forward: Callable[[np.ndarray], Tensor] | None = None
+
+    def __call__(self, obs: np.ndarray) -> np.ndarray:
+        self._forward = self._forward or self.policy.for_batches_like(obs, lambda distribution: distribution.mode())
+        return self.policy.action_spec.to_env_np(self._forward(obs).numpy())
 
 
 def play_wave(
@@ -37,16 +62,18 @@ def play_wave(
     episodes: int,
     max_steps: int,
     rng: np.random.Generator,
+    skip: int = 0,
+    greedy: GreedyActions | None = None,
 ) -> Iterator[Wave | None]:
-    """Plays at most `episodes`, from fresh seeds. Yields None before each step, and at last the result."""
-    obs, playing = envs.reset(rng), np.arange(envs.count) < episodes
+    """Plays at most `episodes`, on the envs after the first `skip`. Yields None before each step, then the result."""
+    obs, playing = envs.reset(rng), np.zeros(envs.count, bool)
+    playing[skip : skip + episodes] = True
     returns, steps = np.zeros(envs.count), 0
     policy.reset()
-    frames = FrameStack(policy.obs_spec.frames)
-    greedy = policy.for_batches_like(frames.peek(obs), lambda distribution: distribution.mode())
+    frames, greedy = FrameStack(policy.obs_spec.frames), greedy or GreedyActions(policy)
     for _ in range(max_steps):
         yield None
-        step = envs.step(policy.action_spec.to_env_np(greedy(frames.push(obs)).numpy()), playing)
+        step = envs.step(greedy(frames.push(obs)), playing)
         np.add(returns, step.reward, out=returns, where=playing)
         steps += int(np.count_nonzero(playing))
         obs, playing = step.obs, playing & ~(step.terminated | step.truncated)
@@ -54,31 +81,53 @@ def play_wave(
             break
     if not np.isfinite(returns).all():
         raise RunFailed("The env gave a reward that is not finite during evaluation.")
-    yield Wave(returns[:episodes].tolist(), steps, int(np.count_nonzero(playing)))
+    yield Wave(returns[skip : skip + episodes].tolist(), steps, int(np.count_nonzero(playing)))
 
 
 class Evaluator:
-    def __init__(self, plan: Plan, serial: int = 0) -> None:
-        settings = plan.settings
-        self.max_steps = settings.eval_max_steps
-        self.rng = seeds.generator(settings.seed, "evaluation", serial, plan.epoch)
-        quota = math.ceil(settings.eval_episodes / (1 if settings.workers == 0 else settings.evaluators))
-        self.envs = make_envs(plan.env, settings, min(quota, settings.envs_per_worker))
-        self.policy = build_adapted_policy(settings, plan.spaces)
+    """Episode n of a series is always played in wave n // width, on env n % width. That fixes its seed."""
 
-    def begin(self, state: State, episodes: int) -> None:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.envs = make_envs(plan.env, plan.settings, _env_count(plan))
+        self.width = self.envs.count
+        self.policy = build_adapted_policy(plan.settings, plan.spaces)
+
+    def begin(self, state: State, series: int, numbers: range) -> None:
         self.policy.set_state(state)
-        self._steps = play_wave(self.policy, self.envs, episodes, self.max_steps, self.rng)
+        self._steps = self._waves(series, numbers)
 
-    def advance(self, pause: Callable[[], bool]) -> Wave | None:
-        """Plays on until the wave is over, or `pause` says to."""
-        while (wave := next(self._steps)) is None and not pause():
-            pass
-        return wave
+    def advance(self, pause: Callable[[], bool]) -> Episodes:
+        """Plays on until all are done, or `pause` says to. Returns the episodes of the waves that ended meanwhile."""
+        ended = Episodes()
+        for episodes in self._steps:
+            if episodes:
+                ended.add(episodes)
+            elif pause():
+                break
+        return ended
 
-    def play(self, state: State, episodes: int, abandon: Callable[[], bool] = lambda: False) -> Wave:
-        self.begin(state, episodes)
-        return self.advance(abandon) or joined([])
+    def play(self, state: State, series: int, numbers: range, abandon: Callable[[], bool] = lambda: False) -> Episodes:
+        self.begin(state, series, numbers)
+        return self.advance(abandon)
 
     def close(self) -> None:
         self.envs.close()
+
+    def _waves(self, series: int, numbers: range) -> Iterator[Episodes | None]:
+        settings, greedy = self.plan.settings, GreedyActions(self.policy)
+        while numbers:
+            index, skip = divmod(numbers.start, self.width)
+            rng = seeds.wave_generator(settings.seed, self.plan.epoch, series, index)
+            for wave in play_wave(self.policy, self.envs, len(numbers), settings.eval_max_steps, rng, skip, greedy):
+                yield wave and Episodes(dict(zip(numbers, wave.returns, strict=False)), wave.steps, wave.capped)
+            numbers = numbers[self.width - skip :]
+
+
+def _env_count(plan: Plan) -> int:
+    """An env with a vector form of its own steps a wide batch for the price of a narrow one. Atari's does not."""
+    settings, source = plan.settings, find_env(plan.env)
+    if getattr(source, "vector_entry_point", None) and not (settings.wrappers or atari.is_atari(source)):
+        return VECTOR_WIDENING * settings.envs_per_worker
+    quota = math.ceil(settings.eval_episodes / (1 if settings.workers == 0 else settings.evaluators))
+    return min(quota, settings.envs_per_worker)

@@ -2,20 +2,26 @@
 
 from argparse import Namespace
 
+from rollcast.job.results.metrics_log import read_evaluations
+
 from runs import HERE, rows, scratch_run, to_target
 from suite import Section
 from tables import figure, table
 
 TARGET = 18
-CURVE = ("train_seconds", "env_steps", "updates", "episode_return", "eval_return", "learner_wait", "worker_wait")
-CURVE_EVERY = 5  # rows of metrics
+CURVE = ("train_seconds", "env_steps", "updates", "eval_return", "eval_standard_error")
+TRAINING = ("train_seconds", "env_steps", "updates", "episode_return", "learner_wait", "worker_wait")
+TRAINING_EVERY = 5  # rows of metrics
 
 
 def measure(options: Namespace) -> dict:
     with scratch_run() as run:
         flags = ["--config", HERE.parent / "examples" / "atari.yaml", "--device", options.device, *options.flags]
         result = to_target(run, "ALE/Pong-v5", TARGET, options.limit, 0, *flags)
-        return result | {"curve": [{name: row.get(name) for name in CURVE} for row in rows(run)[::CURVE_EVERY]]}
+        return result | {
+            "curve": [{name: row.get(name) for name in CURVE} for row in read_evaluations(run)],
+            "training": [{name: row.get(name) for name in TRAINING} for row in rows(run)[::TRAINING_EVERY]],
+        }
 
 
 def show(result: dict) -> str:

@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from runs import HERE, fresh_score, rows, scratch_run, to_target
+from rollcast.job.results.metrics_log import read_evaluations
+
+from runs import HERE, fresh_score, scratch_run, to_target
 from suite import Section, noted
 from tables import figure, table, times
 from work import MINATAR, Work
@@ -48,8 +50,8 @@ TASKS = {
 
 
 def curve(run: Path) -> dict[str, list[float]]:
-    """Evenly spaced rows of metrics, with the last."""
-    scored = [row for row in rows(run) if "eval_return" in row]
+    """Evenly spaced evaluations, with the last."""
+    scored = read_evaluations(run)
     picked = scored[:: -max(1, round(len(scored) / CURVE_POINTS))][::-1]
     return {name: [round(row[name], 1) for row in picked] for name in ("env_steps", "train_seconds", "eval_return")}
 

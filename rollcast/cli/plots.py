@@ -1,22 +1,32 @@
 """Draws return against steps and against time."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from rollcast.config_file import read_config
 from rollcast.errors import UsageError
 from rollcast.files import config_of
-from rollcast.job.results.metrics_log import read_metrics
+from rollcast.job.results.metrics_log import read_evaluations, read_metrics
 
 AXES = {"env_steps": "Env steps", "train_seconds": "Training time (s)"}
 MEASURES = {"eval_return": "Greedy return", "episode_return": "Return while exploring"}
 POINTS = 400
+FEW_SCORES = 10  # a run with fewer also shows the workers' return
+MARKED_SCORES = 60  # a run with more gets a band in place of error bars
 
 Rows = list[dict[str, Any]]
+
+
+class History(NamedTuple):
+    """A run's rows that have each measure."""
+
+    eval_return: Rows
+    episode_return: Rows
 
 
 def plot_runs(runs: list[Path], out: Path, measure: str) -> None:
@@ -24,12 +34,10 @@ def plot_runs(runs: list[Path], out: Path, measure: str) -> None:
     panels = figure.subplots(1, 2, sharey=True)
     groups = group_runs(runs, measure)
     for panel, (axis, title) in zip(panels, AXES.items(), strict=True):
-        for label, members in groups.items():
-            x, ys = curves(members, axis, measure)
+        for index, (label, members) in enumerate(groups.items()):
             name = label if len(members) == 1 else f"{label} ({len(members)} runs)"
             # A space keeps a label that begins with "_", and the backslash keeps "$" from being read as maths.
-            (line,) = panel.plot(x, ys.mean(axis=0), label=" " + name.replace("$", r"\$"), marker="o" * (len(x) == 1))
-            panel.fill_between(x, ys.min(axis=0), ys.max(axis=0), color=line.get_color(), alpha=0.2, linewidth=0)
+            draw_group(panel, members, axis, measure, " " + name.replace("$", r"\$"), f"C{index}")
         panel.set_xlabel(title)
         panel.set_xlim(left=0)
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -43,6 +51,28 @@ def plot_runs(runs: list[Path], out: Path, measure: str) -> None:
         raise UsageError(f"Could not write {out}: {error}") from error
 
 
+def draw_group(panel: Axes, members: list[History], axis: str, measure: str, label: str, color: str) -> None:
+    if drawn := [rows for member in members if (rows := getattr(member, measure))]:
+        x, ys = curves(drawn, axis, measure)
+        panel.plot(x, ys.mean(axis=0), color=color, label=label, marker="o" * (len(x) == 1))
+        panel.fill_between(x, ys.min(axis=0), ys.max(axis=0), color=color, alpha=0.2, linewidth=0)
+    if measure == "eval_return":
+        if len(drawn) == 1:
+            _draw_standard_errors(panel, drawn[0], axis, color)
+        exploring = [member.episode_return for member in members if member.episode_return]
+        if exploring and min(len(member.eval_return) for member in members) < FEW_SCORES:
+            x, ys = curves(exploring, axis, "episode_return")
+            panel.plot(x, ys.mean(axis=0), ":x" if len(x) == 1 else ":", color=color, label=f"{label}, while exploring")
+
+
+def _draw_standard_errors(panel: Axes, rows: Rows, axis: str, color: str) -> None:
+    x, y, error = np.array([(row[axis], row["eval_return"], row.get("eval_standard_error", 0)) for row in rows]).T
+    if len(rows) <= MARKED_SCORES:
+        panel.errorbar(x, y, error, color=color, fmt="o", markersize=3, capsize=2, linewidth=1)
+    else:
+        panel.fill_between(x, y - error, y + error, color=color, alpha=0.2, linewidth=0)
+
+
 def curves(members: list[Rows], axis: str, measure: str) -> tuple[np.ndarray, np.ndarray]:
     """All runs on one grid: [X], [runs, X]. A run that has stopped keeps its last value."""
     xs = [np.array([row[axis] for row in rows]) for rows in members]
@@ -52,16 +82,17 @@ def curves(members: list[Rows], axis: str, measure: str) -> tuple[np.ndarray, np
     )
 
 
-def group_runs(runs: list[Path], measure: str) -> dict[str, list[Rows]]:
+def group_runs(runs: list[Path], measure: str) -> dict[str, list[History]]:
     """Runs that differ only in their seed share a label, which names the settings that set them apart."""
     configs = []
     for run in runs:
         config: dict[str, Any] = read_config(config_of(run)) | {"seed": None, "hang_seconds": None}
         configs.append(config | {"env": config["env"].rpartition(":")[2]})
-    groups: dict[str, list[Rows]] = {}
+    groups: dict[str, list[History]] = {}
     for run, config in zip(runs, configs, strict=True):
-        rows = [row for row, _ in read_metrics(run) if measure in row]
-        if not rows:
+        metrics = read_metrics(run)
+        history = History(read_evaluations(run, metrics), [row for row in metrics if "episode_return" in row])
+        if not (getattr(history, measure) or history.episode_return):
             raise UsageError(f"{run} has no {MEASURES[measure].lower()} to draw yet.")
         label, peers = [], configs
         for name in ("env", "algo", "exploration", *config):
@@ -69,5 +100,5 @@ def group_runs(runs: list[Path], measure: str) -> dict[str, list[Rows]]:
                 label.append(name)
                 peers = [peer for peer in peers if peer.get(name) == config[name]]
         words = [str(config[name]) if name in ("env", "algo") else f"{name}={config[name]}" for name in label]
-        groups.setdefault(" ".join(words), []).append(rows)
+        groups.setdefault(" ".join(words), []).append(history)
     return groups

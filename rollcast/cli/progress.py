@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from rollcast.cli.figures import figures
+from rollcast.cli.figures import describe_policies, figures
 from rollcast.job.cluster.desk import job_id
 from rollcast.job.recorder import Watcher
 from rollcast.job.results.run_folder import Run
@@ -88,12 +88,8 @@ class Progress(Watcher):
             f"{_ENDINGS[summary['status']]} after {summary['env_steps']:,} steps and {summary['updates']:,} updates: "
             f"{summary['train_seconds']:.1f} s of training, {summary['total_seconds']:.1f} s in all."
         )
-        if summary["eval_return"] is None:
-            self.on_notice("No evaluation finished in time, so the best policy is the last one.")
-        else:
-            self.on_notice(f"Best policy: {summary['eval_return']:.6g} over {summary['eval_episodes']} episodes.")
-        if summary["eval_capped_episodes"]:
-            self.on_notice(f"{summary['eval_capped_episodes']} of those had not ended, and were cut at eval_max_steps.")
+        for line in describe_policies(summary):
+            self.on_notice(line)
         if not job_id():
             command = "resume" if summary["status"] == "interrupted" else "evaluate"
             self.on_notice(f"Next: rollcast {command} {shlex.quote(str(run.path))}")

@@ -61,9 +61,7 @@ def export(
 def plot(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .svg or .pdf file.")] = Path("returns.png"),
-    exploring: Annotated[
-        bool, typer.Option("--exploring", help="Draw the workers' returns, not the greedy ones.")
-    ] = False,
+    exploring: Annotated[bool, typer.Option("--exploring", help="Draw only the workers' returns.")] = False,
 ) -> None:
     """Draw return against steps and time. Runs that differ only in their seed share a mean and a band."""
     from rollcast.cli.plots import plot_runs

@@ -1,6 +1,5 @@
 """`workers=0`: rollout, learner and evaluation take turns in this process. Counts, not clocks, decide whose turn."""
 
-import math
 import statistics
 import time
 from collections.abc import Iterator
@@ -29,7 +28,7 @@ def run_in_process(plan: Plan, recorder: Recorder, interrupts: Interrupts) -> No
                 loop.train()
             finally:
                 loop.save()
-            loop.score_last()
+            loop.conclude()
         finally:
             if loop.opened:
                 recorder.write_row(loop.learner.metrics())
@@ -40,7 +39,7 @@ class _Loop:
         self, plan: Plan, rollout: Rollout, evaluator: Evaluator, recorder: Recorder, interrupts: Interrupts
     ) -> None:
         self.plan, self.rollout, self.evaluator = plan, rollout, evaluator
-        self.recorder, self.interrupts, self.judge = recorder, interrupts, recorder.judge
+        self.recorder, self.interrupts, self.tracker = recorder, interrupts, recorder.judge
         self.opened = False
         self.learner = Learner(plan)
         self.checkpointer = (
@@ -59,7 +58,7 @@ class _Loop:
             if learner.train(only_owed=True):
                 continue
             if learner.updates and learner.env_steps >= (evaluate_at or spacing * self._first_evaluation_steps()):
-                spent = self.judge.score(learner.snapshot(), self.evaluator.play, self.must_stop)
+                spent = self.tracker.consider(learner.snapshot(), self.evaluator, self.must_stop)
                 gap = max(spacing * spent, EVALUATION_SPACING * learner.env_steps)
                 evaluate_at = learner.env_steps + gap
             else:
@@ -72,31 +71,24 @@ class _Loop:
             if self.opened:
                 self.recorder.save_last(self.learner.snapshot())
                 if self.checkpointer:
-                    self.checkpointer.save()
+                    self.recorder.checkpoint_problem = self.checkpointer.save()
         finally:
             if self.checkpointer:
                 self.checkpointer.close()
 
-    def score_last(self) -> None:
-        grace = (
-            self.judge.grace_seconds(self.learner.train_seconds - self.plan.seconds_before)
-            if self.plan.settings.max_seconds
-            else math.inf
+    def conclude(self) -> None:
+        seconds = self.learner.train_seconds - self.plan.seconds_before
+        deadline = time.monotonic() + self.tracker.grace_seconds(seconds)
+        self.tracker.conclude(
+            self.learner.snapshot(), self.evaluator, lambda: self.interrupts.requested() or time.monotonic() > deadline
         )
-        deadline = time.monotonic() + grace
-        if not self.judge.solved:
-            self.judge.score(
-                self.learner.snapshot(),
-                self.evaluator.play,
-                lambda: self.interrupts.requested() or time.monotonic() > deadline,
-            )
 
     def must_stop(self) -> bool:
         """Asked at every step, so it also keeps the metrics coming."""
         if self.checkpointer:
             self.checkpointer.tick()
         self.recorder.tick(self.learner.metrics, self.learner.snapshot)
-        return self.interrupts.requested() or self.judge.solved or self.learner.limit_reached() is not None
+        return self.interrupts.requested() or self.tracker.solved or self.learner.limit_reached() is not None
 
     def _first_evaluation_steps(self) -> float:
         """A guess, from the episodes so far."""

@@ -1,15 +1,22 @@
-"""Writes down a run as it goes, whichever way it is being run. A full disk is reported, and does not end the run."""
+"""Writes down a run as it goes, whichever way it is being run.
+
+A full disk is reported, and does not end the run. A run that still cannot be saved at its end has failed.
+"""
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from rollcast.errors import Damaged, RunFailed, UsageError
 from rollcast.files import FORMAT_VERSION
-from rollcast.job.judge import Judge, Score
-from rollcast.job.results.policy_file import saved_score
+from rollcast.job.results.metrics_log import PLACE
+from rollcast.job.results.policy_file import policy_path, read_policy
 from rollcast.job.results.run_folder import Run, RunFolder
+from rollcast.job.selection.candidate import Candidate, Score
+from rollcast.job.selection.tracker import BestPolicyTracker
 from rollcast.learner.learner import Snapshot
 from rollcast.plan import Plan
 from rollcast.policies.state import State
@@ -17,6 +24,7 @@ from rollcast.policies.state import State
 ROW_SECONDS = 1.0
 SAVE_SECONDS = 30.0
 ROLES = ("worker", "learner", "evaluator")
+BEST, LAST, SUMMARY = "the best policy", "the last policy", "the summary"
 
 
 class Watcher:
@@ -36,21 +44,28 @@ class Watcher:
 class Recorder:
     def __init__(self, folder: RunFolder, watcher: Watcher, stop: Callable[[], None], started: float) -> None:
         self.folder, self.watcher, self.stop, self.started = folder, watcher, stop, started
-        earlier = saved_score(folder.path)
-        self.judge = Judge(folder.plan.settings, self._save_best, Score(**earlier) if earlier else None)
         self.row: dict[str, Any] = {"env_steps": 0, "updates": 0, "train_seconds": folder.plan.seconds_before}
         self.restarts = {f"{role}_restarts": 0 for role in ROLES}
         self.last: Snapshot | None = None
+        self.checkpoint_problem: str | None = None  # why the latest call to save one failed
         self._row_at = self._saved_at = time.monotonic()
-        self._unwritable: set[str] = set()
+        self._unwritable: dict[str, str] = {}  # with the reason
         self._opened = False
-        self._has_best, self._best_lock = bool(earlier), threading.Lock()
+        self._scores: deque[dict[str, Any]] = deque()  # the evaluations have a thread of their own
+        self._latest_score: dict[str, Any] = {}
+        self._lost: list[tuple[float, int]] = []  # for each rewind, the time until which later updates were lost
+        self._best_lock = threading.RLock()
         watcher.on_start(folder.plan, str(folder.path))
+        stored = self._stored_best()
+        self._best = (stored.state, stored.earlier) if stored else None
+        self.judge = BestPolicyTracker(folder.plan.settings, self, stored)
 
     def rewind(self, env_steps: int, updates: int) -> None:
         """A learner has started, from these counts."""
+        if self._opened:
+            self._lost.append((self.row["train_seconds"] + time.monotonic() - self._row_at, updates))
         with self._writing("metrics"):
-            last = self.folder.metrics.rewind(env_steps, updates) or {}
+            last, self._latest_score = self.folder.metrics.rewind(env_steps, updates)
             if not self._opened:
                 self.folder.drop_summary()  # it would be taken for this invocation's
                 self.restarts = {name: count + last.get(name, 0) for name, count in self.restarts.items()}
@@ -69,23 +84,39 @@ class Recorder:
                 self.save_last(snapshot())
 
     def write_row(self, row: dict[str, Any]) -> None:
+        """The file has a score only in the first row after it. The watcher has the latest in every row."""
         for text in row.pop("notices"):
             self.notice(text)
-        row |= self.restarts | ({"eval_return": self.judge.latest.mean} if self.judge.latest else {})
+        row |= self.restarts
+        scored = self._write_scores(row["train_seconds"])
+        latest = {f"eval_{name}" if name in PLACE else name: value for name, value in self._latest_score.items()}
         if any(row[name] != self.row[name] for name in ("env_steps", "updates")):
             with self._writing("metrics"):
-                self.folder.metrics.write(row)
-        self.row = row
-        if row["env_steps"] and self.watcher.on_metrics(dict(row)):
+                self.folder.metrics.write(row | latest if scored else row)
+        self.row = row | latest
+        if row["env_steps"] and self.watcher.on_metrics(dict(self.row)):
             self.stop()
 
+    def add_score(self, snapshot: Snapshot, score: Score) -> None:
+        """It is written with the next row."""
+        place = {name: getattr(snapshot, name) for name in PLACE}
+        self._scores.append(place | {name: value for name, value in _figures(score).items() if value is not None})
+
+    def save_best(self, state: State, score: Score) -> None:
+        with self._best_lock, self._writing(BEST):
+            self._best = state, score
+            self.folder.save_policy("best", state, score._asdict())
+
     def save_last(self, snapshot: Snapshot) -> None:
+        """Until a best policy has been chosen, this one stands in."""
         self.last, self._saved_at = snapshot, time.monotonic()
-        with self._writing("the last policy"):
+        with self._writing(LAST):
             self.folder.save_policy("last", snapshot.policy)
-            with self._best_lock:  # the evaluations have a thread of their own
-                if not self._has_best:
-                    self.folder.save_policy("best", snapshot.policy)
+        with self._best_lock:
+            if not self.judge.best:
+                self.save_best(snapshot.policy, Score(env_steps=snapshot.env_steps))
+            elif self._best and BEST in self._unwritable:
+                self.save_best(*self._best)
 
     def notice(self, text: str) -> None:
         self.watcher.on_notice(text)
@@ -97,38 +128,103 @@ class Recorder:
         self.notice(text)
 
     def finish(self, status: str, error: str | None = None) -> Run:
-        best = self.judge.best
-        summary = {
+        """Raises RunFailed if the run could not be saved, unless it has failed already."""
+        self._write_scores(self.row["train_seconds"])
+        summary = self._summary(status, error)
+        if self._opened or not self.folder.has_summary():  # a resume that never began leaves the run as it was
+            self._write_summary(summary)
+        if self._opened and (problem := self._saving_problem(status)):
+            text = f"The run could not be saved in {self.folder.path}. {problem} {self._rescue()}"
+            self._write_summary(self._summary("failed", error or text))
+            if not error:
+                raise RunFailed(text)
+            self.notice(text)
+        return Run(self.folder.path, summary)
+
+    def _stored_best(self) -> Candidate | None:
+        if not policy_path(self.folder.path, "best").exists():
+            return None
+        try:
+            saved = read_policy(self.folder.path, "best")
+        except Damaged as error:
+            self.notice(f"{str(error).rstrip('.')}. That policy is lost, and the best will be chosen from here on.")
+            return None
+        return Candidate(saved.state, Score(**saved.score or {}))
+
+    def _write_scores(self, train_seconds: float) -> bool:
+        """Returns whether there were any. Weights that were lost, or that have a score already, get none."""
+        before = self._latest_score
+        while self._scores:
+            row = self._scores.popleft()
+            lost = any(row["train_seconds"] < until and row["updates"] > kept for until, kept in self._lost)
+            if not lost and any(row[name] != self._latest_score.get(name) for name in ("env_steps", "updates")):
+                self._latest_score = row
+                with self._writing("metrics"):
+                    self.folder.metrics.write_evaluation(row, max(0.0, train_seconds - row["train_seconds"]))
+        return self._latest_score is not before
+
+    def _summary(self, status: str, error: str | None) -> dict[str, Any]:
+        best, last = self._best[1] if self._best else Score(), self.judge.last
+        is_final = last and self.last and last.state == self.last.policy
+        final = last.reported_score() if last and is_final else Score()
+        return {
             "format_version": FORMAT_VERSION,
             "status": status,
             "device": self.folder.plan.settings.device,
-            **{name: self.row[name] for name in ("env_steps", "updates", "train_seconds")},
+            **{name: self.row[name] for name in PLACE},
             "total_seconds": time.monotonic() - self.started,
-            "eval_return": best.mean if best else None,
-            "eval_episodes": best.episodes if best else 0,
-            "eval_capped_episodes": best.capped if best else 0,
+            "best_env_steps": best.env_steps,
+            "best_is_last": bool(self._best and self.last and self._best[0] == self.last.policy),
+            **_figures(best),
+            "eval_fresh": best.fresh,
+            **{f"last_{name}": value for name, value in _figures(final).items()},
             "lost_steps": self.row.get("lost_steps", 0),
             **self.restarts,
             **({"error": error} if error else {}),
         }
-        if self._opened or not self.folder.has_summary():  # a resume that never began leaves the run as it was
-            with self._writing("the summary"):
-                self.folder.write_summary(summary)
-        return Run(self.folder.path, summary)
 
-    def _save_best(self, state: State, score: Score) -> bool:
-        with self._writing("the best policy"), self._best_lock:
-            self.folder.save_policy("best", state, score._asdict())
-            self._has_best = True
-            return True
-        return False
+    def _write_summary(self, summary: dict[str, Any]) -> None:
+        with self._writing(SUMMARY):
+            self.folder.write_summary(summary)
+
+    def _saving_problem(self, status: str) -> str | None:
+        if not self.folder.is_in_place():
+            return "The folder was moved or deleted."
+        for what in (BEST, LAST, SUMMARY):
+            if what in self._unwritable:
+                return f"Could not write {what}: {self._unwritable[what]}."
+        if not self._best and status == "finished":
+            return "The learner was lost before it gave a policy."
+        return self.checkpoint_problem
+
+    def _rescue(self) -> str:
+        """Puts the policies somewhere else, if the run folder lacks them. Says where they are."""
+        policies = {"best": (self._best[0], self._best[1]._asdict())} if self._best else {}
+        if not policies:
+            return "No policy was saved."
+        if self.folder.is_in_place() and not self._unwritable.keys() & {BEST, LAST}:
+            return "Its best and last policies are there."
+        try:
+            path = self.folder.rescue(policies | ({"last": (self.last.policy, None)} if self.last else {}))
+        except (OSError, UsageError) as error:
+            return f"Nor could its policies be saved in a temporary folder: {error}"
+        return f"Its policies are saved in {path} instead."
 
     @contextmanager
     def _writing(self, what: str) -> Iterator[None]:
         try:
             yield
-            self._unwritable.discard(what)
+            self._unwritable.pop(what, None)
         except OSError as error:
             if what not in self._unwritable:
-                self._unwritable.add(what)
                 self.notice(f"Could not write {what} in {self.folder.path}: {error.strerror}.")
+            self._unwritable[what] = str(error.strerror)
+
+
+def _figures(score: Score) -> dict[str, Any]:
+    return {
+        "eval_return": score.mean,
+        "eval_standard_error": score.standard_error,
+        "eval_episodes": score.episodes,
+        "eval_capped_episodes": score.capped,
+    }

@@ -1,16 +1,22 @@
 """`check`, `evaluate --video`, `export` and `plot`."""
 
+import json
+import shutil
+
 import imageio.v2 as imageio
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import rollcast
 from rollcast.cli.app import app
-from rollcast.cli.plots import curves, group_runs
+from rollcast.cli.figures import describe_policies
+from rollcast.cli.plots import History, curves, draw_group, group_runs
 from rollcast.job.planning.checking import check_env
 from tests import envs
 from tests.builders import SMALL
+from tests.commands import ROOT
 
 
 def invoke(*args):
@@ -88,6 +94,41 @@ def test_runs_that_differ_only_in_seed_share_a_band():
     }
     x, ys = curves([[{"x": 0, "y": 0}, {"x": 1, "y": 4}], [{"x": 0, "y": 2}, {"x": 2, "y": 6}]], "x", "y")
     assert (x[-1], ys[:, 0].tolist(), ys[:, -1].tolist()) == (2, [0, 2], [4, 6])
+
+
+@pytest.mark.parametrize(
+    ("count", "labels"), [(0, ["a, while exploring"]), (2, ["a", "a, while exploring"]), (30, ["a"])]
+)
+def test_scores_have_error_bars_and_a_few_are_joined_by_the_workers_return(count, labels):
+    scores = [{"env_steps": step, "eval_return": 5, "eval_standard_error": 2} for step in range(count)]
+    panel = Figure().add_subplot()
+    draw_group(panel, [History(scores, [{"env_steps": 9, "episode_return": 1}])], "env_steps", "eval_return", "a", "C0")
+    assert panel.get_legend_handles_labels()[1] == labels
+    bars = [bar.tolist() for drawn in panel.containers for bar in drawn.lines[2][0].get_segments()]
+    assert bars == [[[step, 3], [step, 7]] for step in range(count)]
+
+
+def test_a_run_of_format_1_is_plotted_from_its_metrics(tmp_path):
+    run = shutil.copytree(ROOT / "tests/stored/v1", tmp_path / "run")
+    with (run / "metrics.jsonl").open("a") as file:
+        print(json.dumps({"env_steps": 300, "updates": 600, "train_seconds": 3, "eval_return": -9}), file=file)
+    ((history,),) = group_runs([run], "eval_return").values()
+    assert [(row["env_steps"], row["eval_return"]) for row in history.eval_return] == [(300, -9)]
+    assert "Wrote" in invoke("plot", run)
+
+
+def test_the_end_of_a_run_sets_the_last_policy_beside_the_best():
+    summary = {"env_steps": 9000, "best_env_steps": 1030, "best_is_last": False, "eval_fresh": True}
+    for prefix, mean in (("eval", -5.1), ("last_eval", -7.9)):
+        figures = {"return": mean, "standard_error": 0.4321, "episodes": 20, "capped_episodes": 0}
+        summary |= {f"{prefix}_{name}": value for name, value in figures.items()}
+    assert describe_policies(summary) == [
+        "Best policy, from step 1,030: -5.1 over 20 episodes (standard error 0.43).",
+        "Last policy, from step 9,000: -7.9 over 20 episodes (standard error 0.43).",
+    ]
+    hurried = describe_policies(summary | {"eval_fresh": False, "last_eval_return": None})
+    assert "may flatter" in hurried[1]
+    assert "no time to score" in hurried[2]
 
 
 def test_filming_an_env_that_cannot_draw_says_what_it_needs():

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import rollcast
+from rollcast.job.results.metrics_log import read_evaluations
 from rollcast.job.supervision.faults import DIED, Fault, Strikes
 from rollcast.learner.checkpoints.store import Store
 from tests import envs
@@ -35,10 +36,22 @@ def test_an_evaluator_that_exits_or_hangs_is_replaced(tmp_path):
     assert (run.summary["status"], run.summary["evaluator_restarts"]) == ("solved", 2)
 
 
-def test_evaluators_share_the_episodes_and_play_each_once():
-    settings = QUICK | {"evaluators": 2, "eval_episodes": 5, "hang_seconds": 30}
-    ended = rollcast.train(envs.Scripted, stop_return=5, **settings).summary
-    assert (ended["status"], ended["eval_return"], ended["eval_episodes"]) == ("solved", 5, 2 * 5)
+class Lottery(envs.FailsOnce):
+    """The return follows from the seed alone."""
+
+    def pay(self, action):
+        super().pay(action)
+        return self.np_random.random()
+
+
+def test_several_evaluators_play_the_same_seeds_as_one_even_after_a_fault(tmp_path):
+    kwargs = {"folder": str(tmp_path), "faults": ["exit"], "role": "Evaluator"}
+    settings = QUICK | {"env_kwargs": kwargs, "eval_episodes": 40, "hang_seconds": 30, "steps": 64}
+    shared = rollcast.train(Lottery, **settings | {"evaluators": 2})
+    alone = rollcast.train(Lottery, **settings | {"workers": 0})
+    assert shared.summary["evaluator_restarts"] >= 1
+    whole = [[row for row in read_evaluations(run.path) if row["eval_episodes"] == 40] for run in (shared, alone)]
+    assert whole[0][0]["eval_return"] == whole[1][0]["eval_return"]
 
 
 @pytest.mark.parametrize("only_in", ["", "Worker"])

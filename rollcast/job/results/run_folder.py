@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -59,6 +60,17 @@ class RunFolder:
 
     def save_policy(self, which: str, state: State, score: Mapping[str, Any] | None = None) -> None:
         save_policy(policy_path(self.path, which), self._model, self.plan.spaces, state, score)
+
+    def is_in_place(self) -> bool:
+        """False once the folder has been moved, deleted or emptied."""
+        return (self.path / CONFIG).is_file()
+
+    def rescue(self, policies: Mapping[str, tuple[State, Mapping[str, Any] | None]]) -> Path:
+        """Saves policies and their scores in a new temporary folder, which can be loaded and evaluated as a run."""
+        path = Path(tempfile.mkdtemp(prefix=f"rollcast-{self.path.name}-"))
+        for which, (state, score) in policies.items():
+            save_policy(policy_path(path, which), describe_model(self.plan.settings), self.plan.spaces, state, score)
+        return create_run(self.plan, path, None)
 
     def has_summary(self) -> bool:
         return (self.path / SUMMARY).exists()

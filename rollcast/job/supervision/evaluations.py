@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from rollcast.job.judge import Judge
+from rollcast.job.selection.tracker import BestPolicyTracker
 from rollcast.job.supervision.faults import POLL_SECONDS, Abandoned, Fault, wait_for
 from rollcast.job.supervision.keeper import Keeper
 from rollcast.job.supervision.panel import Panel
@@ -17,10 +17,9 @@ MAX_SPACING_SECONDS = 120.0  # up to this
 
 
 class Evaluations:
-    def __init__(self, panel: Panel, keeper: Keeper, judge: Judge, stop: Callable[[], bool]) -> None:
-        self.panel, self.keeper, self.judge, self.stop = panel, keeper, judge, stop
+    def __init__(self, panel: Panel, keeper: Keeper, tracker: BestPolicyTracker, stop: Callable[[], bool]) -> None:
+        self.panel, self.keeper, self.tracker, self.stop = panel, keeper, tracker, stop
         self._ended, self._deadline = threading.Event(), math.inf
-        self._last: Snapshot | None = None
         self._pool = ThreadPoolExecutor(1, "evaluations")
         self._loop = self._pool.submit(self._run)
 
@@ -29,10 +28,12 @@ class Evaluations:
         return self._loop.done()
 
     def finish(self, last: Snapshot | None, grace_seconds: float) -> None:
-        """Scores the final weights, if that can be done in the time."""
-        self._last, self._deadline = last, time.monotonic() + grace_seconds
+        """Drops the evaluation under way, since the final weights matter more, and makes the final choice."""
+        self._deadline = time.monotonic() + grace_seconds
         self._ended.set()
         self._loop.result()
+        if last:
+            self._pool.submit(self.tracker.conclude, last, self.panel, self._out_of_time).result()
 
     def close(self) -> None:
         self._deadline = -math.inf
@@ -40,16 +41,14 @@ class Evaluations:
         self._pool.shutdown()
 
     def _run(self) -> None:
-        started, pause, share = time.monotonic(), 0.0, self.judge.settings.eval_share
-        while not self.judge.solved and not self._ended.wait(max(pause, POLL_SECONDS)):
+        started, pause, share = time.monotonic(), 0.0, self.tracker.settings.eval_share
+        while not self.tracker.solved and not self._ended.wait(max(pause, POLL_SECONDS)):
             began = time.monotonic()
             if self.keeper.endpoint and (snapshot := self._newest()) and snapshot.updates:
-                self.judge.score(snapshot, self.panel.play, self._abandon)
+                self.tracker.consider(snapshot, self.panel, lambda: self.stop() or self._ended.is_set())
             now = time.monotonic()
             spent = now - max(began, self.panel.built_at)
             pause = max(spent * (1 - share) / share, min(SPACING * (now - started), MAX_SPACING_SECONDS))
-        if self._last and not self.judge.solved:
-            self.judge.score(self._last, self.panel.play, self._abandon)
 
     def _newest(self) -> Snapshot | None:
         try:
@@ -57,5 +56,5 @@ class Evaluations:
         except (Fault, Abandoned):
             return None  # the learner's faults are the keeper's business
 
-    def _abandon(self) -> bool:
+    def _out_of_time(self) -> bool:
         return self.stop() or time.monotonic() > self._deadline

@@ -41,13 +41,15 @@ class Worker(_Role):
 
 
 class Evaluator(_Role):
-    def build(self, plan: Plan, serial: int) -> None:
-        self.evaluator = evaluation.Evaluator(plan, serial)
+    def build(self, plan: Plan) -> int:
+        """Returns how many episodes it plays at once."""
+        self.evaluator = evaluation.Evaluator(plan)
+        return self.evaluator.width
 
-    def begin(self, state: State, episodes: int) -> None:
-        self.evaluator.begin(state, episodes)
+    def begin(self, state: State, series: int, numbers: range) -> None:
+        self.evaluator.begin(state, series, numbers)
 
-    def advance(self) -> evaluation.Wave | None:
+    def advance(self) -> evaluation.Episodes:
         """Plays for a short turn. The answers show that it has not hung."""
         deadline = time.monotonic() + TURN_SECONDS
         return self.evaluator.advance(lambda: time.monotonic() > deadline)

@@ -78,7 +78,8 @@ class Supervisor:
             try:
                 self.keeper.ask("halt")
                 self.recorder.save_last(self.keeper.snapshot())
-                self.keeper.ask("checkpoint", patient=True)
+                if self.keeper.run:
+                    self.recorder.checkpoint_problem = self.keeper.ask("checkpoint", patient=True)
                 self._final_row = self.keeper.metrics()
                 del self._final_row["silences"]
             except Fault as fault:
