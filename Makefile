@@ -7,7 +7,7 @@ STUBS := stream_pb2.py stream_pb2.pyi stream_pb2_grpc.py
 GENERATE = $(PROTOC) -m grpc_tools.protoc -I. --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) \
 	rollcast/protos/stream.proto
 
-.PHONY: setup demo test test-cluster lint format protos check-protos docs benchmark benchmark-features benchmark-gpu results
+.PHONY: setup demo test test-cluster lint format protos check-protos docs benchmark benchmark-features benchmark-gpu benchmark-answers results
 
 setup: $(READY)
 
@@ -62,6 +62,9 @@ benchmark-features: $(READY)
 
 benchmark-gpu: $(READY)
 	$(BIN)/python benchmarks/gpu.py
+
+benchmark-answers: $(READY)
+	$(BIN)/python benchmarks/answers.py
 
 results: $(READY)
 	$(BIN)/python benchmarks/published.py

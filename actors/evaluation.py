@@ -89,7 +89,7 @@ class Evaluator:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.envs = make_envs(plan.env, plan.settings, _env_count(plan))
+        self.envs = make_envs(plan.env, plan.settings, _env_count(plan), scoring=True)
         self.width = self.envs.count
         self.policy = build_adapted_policy(plan.settings, plan.spaces)
 

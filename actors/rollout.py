@@ -36,7 +36,7 @@ class Rollout:
         self.policy, self.strategy, _ = build_agent(settings, plan.spaces, self.envs.count, rng)
         self.strategy.eval()
         self.warmup_rng = seeds.generator(settings.seed, "warmup", serial, plan.epoch)
-        self.episodes = Episodes(self.envs.count, settings.gamma)
+        self.episodes = Episodes(self.envs.count)
         self.obs = self.envs.reset(seeds.generator(settings.seed, "envs", serial, plan.epoch))
         self.fresh = np.ones(self.envs.count, bool)
         self._tells_starts = self.policy.remembers or self.strategy.defines("on_episode_start")
@@ -78,7 +78,7 @@ class Rollout:
         reward, terminated, truncated, valid = (
             np.array(columns[name]) for name in ("reward", "terminated", "truncated", "valid")
         )
-        returns, lengths = self.episodes.add(reward, terminated, truncated, valid)
+        returns, lengths = self.episodes.add(reward, terminated | truncated, valid)
         return Trajectory(
             np.array(obs),
             np.array(action),
@@ -90,7 +90,6 @@ class Rollout:
             np.concatenate(columns["final_obs"]),
             returns,
             lengths,
-            peak_return=self.episodes.peak_return,
             steps_before=self.steps,
         )
 

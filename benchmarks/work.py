@@ -32,7 +32,7 @@ class Work(NamedTuple):
 
     def settings(self) -> dict[str, Any]:
         """Rollcast's, without the parts that its defaults add."""
-        own = {"dueling": False, "double_q": False} if self.algo == "dqn" else {"critics": 1, "huber_delta": None}
+        own = {"dueling": False, "double_q": False} if self.algo == "dqn" else {"critics": 1}
         return own | {
             "algo": self.algo,
             "hidden_sizes": self.hidden,
@@ -40,6 +40,8 @@ class Work(NamedTuple):
             "n_step": 1,
             "gamma": GAMMA,
             "learning_rate": LEARNING_RATE,
+            "learning_rate_decay": 0,
+            "input_decay": 0,
             "target_update_rate": TARGET_RATE,
             "batch_size": self.batch,
             "priority_alpha": 0,

@@ -23,11 +23,14 @@ class Average:
         for mean, flat in self.pairs:
             mean.lerp_(flat, rate)
 
+    def twin(self, tensor: Tensor) -> Tensor | None:
+        """The mean of one of the policy's tensors, if it is trained."""
+        for mean, flat in self.pairs:
+            if flat.data_ptr() == tensor.untyped_storage().data_ptr():
+                return mean.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        return None
+
     def get_state(self) -> State:
         """The policy's state, with the mean in place of each trained weight."""
-        means = {flat.data_ptr(): mean for mean, flat in self.pairs}
-        tensors = self.policy.state_dict()
-        for name, tensor in tensors.items():
-            if (mean := means.get(tensor.untyped_storage().data_ptr())) is not None:
-                tensors[name] = mean.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-        return to_state(tensors)
+        tensors = self.policy.state_dict().items()
+        return to_state({name: own if (mean := self.twin(own)) is None else mean for name, own in tensors})

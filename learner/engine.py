@@ -15,13 +15,17 @@ from rollcast.learner.algorithms.dqn import DQN
 from rollcast.learner.algorithms.rule import Outcome, Rule
 from rollcast.learner.algorithms.sac import SAC
 from rollcast.learner.algorithms.vtrace import VTrace
+from rollcast.learner.regulariser import Regulariser
 from rollcast.learner.replay import Replay
+from rollcast.learner.scaling.returns import ReturnScale
+from rollcast.learner.schedule import Schedule
 from rollcast.learner.target import Target
+from rollcast.policies.policy import Policy
 from rollcast.policies.precision import mixed_precision
 from rollcast.settings import Settings
 from rollcast.windows import Windows
 
-RULES: dict[str, Callable[[Any, Settings], Rule]] = {"dqn": DQN, "ddpg": DDPG, "sac": SAC, "vtrace": VTrace}
+RULES: dict[str, Callable[[Any, Settings, Schedule], Rule]] = {"dqn": DQN, "ddpg": DDPG, "sac": SAC, "vtrace": VTrace}
 
 BRANCHED_WORK = 2**30  # samples times weights; beyond it one kernel fills the GPU
 
@@ -33,9 +37,13 @@ Record = TypeVar("Record", bound=tuple)
 class Engine:
     """Runs updates in rounds, which share one draw from replay, one pass for their targets, and one launch."""
 
-    def __init__(self, settings: Settings, agent: Agent, replay: Replay, device: torch.device) -> None:
-        self.policy, self.replay, self.device = agent.policy, replay, device
-        self.rule = RULES[settings.rule](agent.policy.model, settings)
+    def __init__(
+        self, settings: Settings, agent: Agent, replay: Replay, scale: ReturnScale, schedule: Schedule
+    ) -> None:
+        self.policy, self.replay, self.scale = agent.policy, replay, scale
+        self.device = device = schedule.gamma.device
+        self.rule = RULES[settings.rule](agent.policy.model, settings, schedule)
+        self.regulariser = Regulariser(agent.policy, settings, schedule)
         self.targets = [part for part in self.rule.parts.values() if isinstance(part, Target)]
         strategies = agent.strategies
         self.bonuses = [strategy for strategy in strategies if strategy.defines("exploration_bonus")]
@@ -44,17 +52,13 @@ class Engine:
         ours = agent.policy.can_tape and is_ours(*self.bonuses, *(strategy for strategy, _ in self.trained))
         mixed = partial(mixed_precision, agent.policy, settings, device)
         self.precision: Callable[[], Any] = mixed if ours else nullcontext
-        self.capture: Callable[[Step], Step] = _eager
-        if device.type == "cuda" and settings.cuda_graph:
-            small = settings.batch_size * sum(map(torch.numel, agent.policy.parameters())) < BRANCHED_WORK
-            self.capture = partial(Graphed, branched=ours and small and not replay.obs_spec.has_images)
-        elif device.type == "cpu" and ours:
-            self.capture = Tape
+        self.capture = choose_capture(settings, agent.policy, device, ours)
         self.staged = replay.device != device
         self._rounds: dict[int, Step] = {}
 
     def run(self, updates: int) -> Metrics:
         """One round. The metrics are its last update's."""
+        self.regulariser.expect(min(self.replay.written, self.replay.capacity))
         if updates not in self._rounds:
             build = self._staged_round if self.staged else self._whole_round
             self._rounds[updates] = build(updates)
@@ -81,6 +85,10 @@ class Engine:
         rows, windows = self.replay.sample(updates * self.rule.windows_per_update, self.every_obs)
         outcome = learn(windows)
         self.replay.priorities.update(rows, outcome.errors)
+        if outcome.regrets is not None and self.replay.passable is not None:
+            # A delayed actor has judged the last batch of each of its cycles.
+            judged = rows.view(len(outcome.regrets), -1)[:, -outcome.regrets.shape[1] :].flatten()
+            self.replay.mark_passable(judged, self.regulariser.may_pass(outcome.regrets.flatten(), outcome.errors))
         return outcome.metrics
 
     def _learn(self, raw: Windows, updates: int) -> Outcome:
@@ -90,16 +98,21 @@ class Engine:
                 examples = _split(self.rule.prepare(windows), updates)
             outcomes = [self.rule.update(each, index) for index, each in enumerate(examples)]
             metrics = outcomes[-1].metrics | self._train_strategies(windows, updates)
+        self.regulariser.follow(metrics["noise_share"], updates)
+        if self.policy.model.returns.atoms > 1:
+            self.scale.reach.copy_(metrics["q"].abs().max())
         for target in self.targets:
             target.follow()
-        return Outcome(torch.cat([outcome.errors for outcome in outcomes]), metrics)
+        regrets = [outcome.regrets for outcome in outcomes if outcome.regrets is not None]
+        errors = torch.cat([outcome.errors for outcome in outcomes])
+        return Outcome(errors, metrics, torch.stack(regrets) if regrets else None)
 
     def _scale(self, raw: Windows) -> Windows:
         """Into the model's units, with the curiosity bonuses added."""
-        windows = raw._replace(obs=self.policy.normalizer(raw.obs), reward=raw.reward / self.policy.reward_scale)
+        windows = raw._replace(obs=self.policy.normalizer(raw.obs), reward=self.scale.rewards(raw))
         for strategy in self.bonuses:
             if (bonus := strategy.exploration_bonus(windows)) is not None:
-                windows = windows._replace(reward=windows.reward + bonus * windows.taken)
+                windows = windows._replace(reward=windows.reward + self.scale.bonus_unit * bonus * windows.taken)
         return windows
 
     def _train_strategies(self, windows: Windows, updates: int) -> Metrics:
@@ -112,6 +125,16 @@ class Engine:
                 optimizer.step()
             losses[f"{type(strategy).__name__.lower()}_loss"] = loss.detach()
         return losses
+
+
+def choose_capture(settings: Settings, policy: Policy, device: torch.device, ours: bool) -> Callable[[Step], Step]:
+    """A user's code is never recorded: whatever it does in Python, such as drawing a number, would be frozen in."""
+    if not ours or (device.type == "cuda" and not settings.cuda_graph):
+        return _eager
+    if device.type == "cpu":
+        return Tape
+    small = settings.batch_size * sum(map(torch.numel, policy.parameters())) < BRANCHED_WORK
+    return partial(Graphed, branched=small and not policy.obs_spec.has_images)
 
 
 def _eager(step: Step) -> Step:

@@ -15,7 +15,8 @@ from rollcast.learner.meter import Meter
 from rollcast.learner.optimizer import Adam
 from rollcast.learner.pacing import Pacer
 from rollcast.learner.replay import Replay, row_bytes
-from rollcast.learner.scales import Scales
+from rollcast.learner.scaling.scales import Scales
+from rollcast.learner.schedule import Schedule
 from rollcast.plan import Plan
 from rollcast.policies.state import State
 from rollcast.protos.channel import MAX_TRAJECTORY_BYTES
@@ -47,11 +48,12 @@ class Learner:
         for module in (agent.policy, *agent.strategies):
             module.to(self.device).train()
         self.replay = Replay(settings, plan.spaces, self._replay_device(row_bytes(plan.spaces)))
-        self.scales = Scales(agent.policy, max(strategy.hoped_return for strategy in agent.strategies))
+        self.schedule = Schedule(settings, self.device)
+        self.scales = Scales(agent.policy, self.replay, self.schedule, any(each.hopeful for each in agent.strategies))
         if plan.warm_start:
             agent.policy.set_state(plan.warm_start)
             self.scales.adopt()
-        self.engine = Engine(settings, agent, self.replay, self.device)
+        self.engine = Engine(settings, agent, self.replay, self.scales.returns, self.schedule)
         trained = [part.weights for part in self.engine.rule.parts.values() if isinstance(part, Adam)]
         self.average = Average(agent.policy, trained, settings.average_updates)
         self.meter = Meter()
@@ -94,8 +96,11 @@ class Learner:
         self.lost_steps += missing
         self.steps_seen[str(worker)] = trajectory.steps_before + trajectory.steps
         self._first_step_at = self._first_step_at or time.monotonic()
-        self.scales.observe(trajectory)
         self.pacer.stored(trajectory.steps)
+        self.schedule.set_steps(self.env_steps)
+        self.scales.observe(trajectory)
+        if self.replay.ready and self.env_steps >= self.pacer.warmup_steps:
+            self.notices += self.scales.fit(self._copies if self.updates or self.plan.warm_start else None)
         self.meter.observe(worker, trajectory, self.updates)
 
     def forget(self, worker: int) -> None:
@@ -112,6 +117,8 @@ class Learner:
         self.pacer.trained(updates // self.short_round)
         self.updates += updates
         self.average.follow(updates, self.updates)
+        self.schedule.set_updates(self.updates)
+        self.scales.follow(updates, self.updates, self._copies)
         return True
 
     def wants_steps(self, trajectory_steps: int) -> bool:
@@ -167,11 +174,16 @@ class Learner:
         row = self.meter.row(self.train_seconds, self.env_steps, self.updates, self.settings.batch_size)
         row |= {name: value.mean().item() for name, value in self._metrics.items()}
         row["reward_scale"] = self.agent.policy.reward_scale.item()
+        row["gamma"] = self.schedule.gamma_now
         row["lost_steps"] = self.lost_steps
         row["notices"], self.notices = self.notices, []
         if "q" in row:
-            row["q_mean"] = row.pop("q") * row["reward_scale"]
+            row["q_mean"] = self.agent.policy.to_return(torch.tensor(row.pop("q"))).item()
         return row
+
+    def _copies(self, parameter: torch.Tensor) -> list[torch.Tensor]:
+        twins = [self.average.twin(parameter), *(target.twins.get(parameter) for target in self.engine.targets)]
+        return [parameter, *(twin for twin in twins if twin is not None)]
 
     def _replay_device(self, row_size: int) -> torch.device:
         if self.device.type == "cuda":

@@ -24,7 +24,7 @@ def trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
 class Adam:
     """Capturable, and quick to build: `torch.optim` would import the compiler, which takes seconds."""
 
-    def __init__(self, parameters: Iterable[nn.Parameter], learning_rate: float) -> None:
+    def __init__(self, parameters: Iterable[nn.Parameter], learning_rate: Tensor) -> None:
         self.parameters = trainable(parameters)
         self.learning_rate = learning_rate
         self.weights = flatten(self.parameters)

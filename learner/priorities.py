@@ -9,6 +9,7 @@ from torch import Tensor
 from rollcast.learner.upload import upload
 
 FLOOR = 1e-6  # added to every error, so that no row is starved for good
+MEAN_SHARE = 0.1  # of the mean error is added too, so that no importance weight is huge
 
 
 class Priorities:
@@ -37,7 +38,7 @@ class Priorities:
         self.sums.copy_(self.blocks.sum(1))
 
     def draw(self, count: int) -> tuple[Tensor, Tensor]:
-        """Rows and their importance weights, the largest of which is 1. [B], [B]."""
+        """Rows and their importance weights, whose mean is 1. [B], [B]."""
         running = self.sums.cumsum(0)
         target = torch.rand(count, dtype=torch.float64, device=running.device) * running[-1]
         block = torch.searchsorted(running, target, right=True).clamp(max=len(running) - 1)
@@ -48,12 +49,14 @@ class Priorities:
         priority = self.values.index_select(0, rows)
         # A GPU's parallel cumsum can leave a sliver of mass on a dead row; such a draw gets no weight.
         weight = torch.where(priority > 0, priority.pow(-self.beta), 0)
-        return rows, weight / weight.max().clamp(min=1e-30)
+        return rows, weight / weight.mean().clamp(min=1e-30)
 
     def update(self, rows: Tensor, errors: Tensor) -> None:
         if not self.alpha:
             return
-        priority = (errors.to(rows.device) + FLOOR).pow(self.alpha) * (self.values.index_select(0, rows) > 0)
+        priority = (errors + (MEAN_SHARE * errors.mean() + FLOOR)).to(rows.device).pow(self.alpha) * (
+            self.values.index_select(0, rows) > 0
+        )
         self.values.scatter_reduce_(0, rows, priority, "amax", include_self=False)  # a row may be drawn twice
         self.highest.copy_(self.highest.maximum(priority.max()))
         self._refresh(rows // self.block_length)

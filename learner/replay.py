@@ -26,7 +26,7 @@ NO_ROW = -1
 def row_bytes(spaces: Spaces) -> int:
     action = int(np.prod(spaces.action.model_shape)) * np.dtype(spaces.action.model_dtype).itemsize
     pointers = 2 if spaces.obs.frames > 1 else 1
-    return spaces.obs.nbytes + action + 8 * pointers + 13  # a log-probability, a reward, a priority and a flag
+    return spaces.obs.nbytes + action + 8 * pointers + 14  # a log-probability, a reward, a priority and two flags
 
 
 class Replay:
@@ -45,6 +45,8 @@ class Replay:
         if spaces.obs.frames > 1:
             self.previous = self._column("int64")
             self.columns.append("previous")
+        # 1 where a window may run on through the step, as judged when the row was last trained on
+        self.passable = self._column("uint8") if settings.cuts_traces else None
         self._head = torch.zeros((), dtype=torch.int64, device=device)  # where the next row goes, for a graph to read
         self.priorities = Priorities(self.capacity, settings.priority_alpha, settings.priority_beta, device)
         self.written = 0  # rows ever written; a row's serial number, modulo the capacity, is its place
@@ -87,9 +89,12 @@ class Replay:
         return rows, self.windows(rows, weight, every_obs)
 
     def windows(self, rows: Tensor, weight: Tensor, every_obs: bool) -> Windows:
-        chain = [rows]
-        for _ in range(self.n_step):
-            chain.append(self.next.index_select(0, chain[-1]))
+        chain = [rows, self.next.index_select(0, rows)]
+        for _ in range(self.n_step - 1):
+            following = self.next.index_select(0, chain[-1])
+            if self.passable is not None:
+                following = following.where(self.passable.index_select(0, chain[-1]).bool(), chain[-1])
+            chain.append(following)
         path = torch.stack(chain, dim=1)
         steps = path[:, :-1].contiguous()
         taken = (path[:, 1:] != steps).float()
@@ -107,6 +112,23 @@ class Replay:
             terminated=_gather(self.terminal, chain[-1]),
             weight=weight,
         )
+
+    def mark_passable(self, rows: Tensor, flags: Tensor) -> None:
+        assert self.passable is not None
+        self.passable.scatter_reduce_(0, rows, flags.to(self.passable), "amin", include_self=False)  # rows may repeat
+
+    def is_step(self) -> Tensor:
+        """For each place that has been written, whether it can be trained on."""
+        held = min(self.written, self.capacity)
+        return self.next[:held] != torch.arange(held, device=self.device)
+
+    def spread_of_obs(self, count: int) -> np.ndarray:
+        """The observations of up to `count` steps from all over replay, each of one frame."""
+        rows = self.is_step().nonzero().squeeze(1)
+        if len(rows) > count:  # an even stride could keep to one env, or to one moment of an episode
+            rows = rows[self._tensor(np.random.default_rng(0).choice(len(rows), count, replace=False))]
+        obs = self.obs.index_select(0, rows).numpy(force=True)
+        return obs.view(self.obs_spec.dtype).reshape(len(rows), *self.obs_spec.shape)
 
     @property
     def oldest(self) -> int:
@@ -140,9 +162,8 @@ class Replay:
 
     def reopen(self, priorities: np.ndarray | None) -> None:
         """Makes rows that were loaded drawable. Without their priorities, all steps are equally likely."""
-        held = min(self.written, self.capacity)
-        live = self.next[:held] != torch.arange(held, device=self.device)
-        self.priorities.load(live.float() if priorities is None else self._tensor(priorities[:held].copy()))
+        live = self.is_step()
+        self.priorities.load(live.float() if priorities is None else self._tensor(priorities[: len(live)].copy()))
         self.ready = bool(live.any())
         self._head.fill_(self.written % self.capacity)
 
@@ -169,6 +190,8 @@ class Replay:
         valid, steps = trajectory.valid, trajectory.steps
         columns = {name: getattr(trajectory, name)[valid] for name in ("action", "log_prob", "reward")}
         columns["terminal"] = np.concatenate([np.zeros(steps, bool), trajectory.terminated[trajectory.ended]])
+        if self.passable is not None:
+            columns["passable"] = np.zeros(steps, np.uint8)
         self.write_rows(self.written, columns | {"obs": self._bytes(trajectory.obs[valid]), "next": next_rows})
         self.write_rows(self.written + steps, {"obs": self._bytes(trajectory.final_obs)})
         self.written += len(next_rows)

@@ -17,6 +17,7 @@ class Target(Generic[Module]):
         self.module = copy.deepcopy(module).eval()
         self.weights = flatten(trainable(self.module.parameters()))
         self.module.requires_grad_(False)
+        self.twins: dict[Tensor, Tensor] = dict(zip(module.parameters(), self.module.parameters(), strict=True))
         self.optimizer, self.rate = optimizer, rate
         self._followed = optimizer.calls
         stored = module.state_dict().keys()  # such as a user's batch norm statistics

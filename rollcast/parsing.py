@@ -7,14 +7,20 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rollcast.config_file import Unsaved, merge, read_config
+from rollcast.config_file import Unsaved, merge, read_config, stored_format
 from rollcast.errors import UsageError, unknown_name
 from rollcast.references import Reference, anchor
-from rollcast.settings import Settings, map_references
+from rollcast.settings import ALGOS, Settings, applies, map_references
+
+FORMAT_1_SETTINGS = {"cut_traces": False, "learning_rate_decay": 0.0, "input_decay": 0.0}
+"""What a run of format 1 had, though its config could not say so."""
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    return map_references(read_config(path), lambda reference: anchor(reference, path.parent))
+    values = read_config(path)
+    if stored_format(path) == 1 and values.get("algo") in ALGOS:
+        values = {name: value for name, value in FORMAT_1_SETTINGS.items() if applies(name, values["algo"])} | values
+    return map_references(values, lambda reference: anchor(reference, path.parent))
 
 
 def gather(env: Reference | None, config: str | PathLike[str] | None, given: Mapping[str, Any]) -> dict[str, Any]:

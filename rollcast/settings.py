@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from rollcast.errors import UsageError, unknown_name
 from rollcast.references import Reference, describe
@@ -102,7 +102,7 @@ class Settings(BaseModel):
     device: Literal["auto", "cpu", "cuda"] = _setting(
         "auto", "The learner's device; `auto` takes a GPU if there is one."
     )
-    cuda_graph: bool = _setting(True, "On CUDA, replay the update as one graph.")
+    cuda_graph: bool = _setting(True, "On CUDA, replay the update as one graph, unless it runs code of yours.")
     mixed_precision: bool = _setting(True, "The learner and workers multiply large matrices in bfloat16, if they can.")
 
     # Model
@@ -119,16 +119,27 @@ class Settings(BaseModel):
     )
 
     # Update
-    gamma: Fraction = _setting(0.99, "The discount. Derived from the env's time limit and the network.")
-    n_step: Annotated[int, Field(gt=0, le=256)] = _setting(5, "Steps of real reward before bootstrapping.")
+    gamma: Annotated[tuple[Fraction, Fraction], BeforeValidator(_pair)] = _setting(
+        (0.99, 0.999), "The discount: one number, or `[first, last]` for one that rises. Derived from the time limit."
+    )
+    n_step: Annotated[int, Field(gt=0, le=256)] = _setting(5, "Steps of real reward before bootstrapping, at most.")
+    cut_traces: bool = _setting(
+        True, "An n-step return stops before an exploring action, and sooner when targets are noisy.", _CRITICS
+    )
     batch_size: Count = _setting(256, "Samples in one update. Derived from the network.")
     learning_rate: Positive = _setting(1e-3, "Adam's step size. Derived from the network.")
+    learning_rate_decay: Annotated[float, Field(ge=0)] = _setting(
+        1e-4, "The step size is divided by `sqrt(1 + this * updates)`. Derived from the network."
+    )
+    input_decay: Annotated[float, Field(ge=0)] = _setting(
+        1.6, "How firmly readings that explain nothing are dropped when targets are noisy; 0 keeps them all.", _CRITICS
+    )
     target_update_rate: Annotated[float, Field(gt=0, le=1)] = _setting(
         0.05, "How far target networks move towards the trained ones in an update. Derived from the network.", _CRITICS
     )
     double_q: bool = _setting(True, "The trained network picks the next action, and the target scores it.", ("dqn",))
     huber_delta: Positive | None = _setting(
-        1.0, "Errors beyond this, in scaled returns, count linearly; `null` squares them all.", _CRITICS
+        None, "Errors beyond this, in scaled returns, count linearly, which undervalues rare rewards.", _CRITICS
     )
     target_noise: Fraction = _setting(0.0, "Noise on the target's action, in half-ranges.", ("ddpg",))
     actor_delay: Count = _setting(1, "Critic updates for each update of the actor.", ("ddpg", "sac"))
@@ -140,7 +151,7 @@ class Settings(BaseModel):
     )
     warmup_steps: Count = _setting(1000, "Steps of random actions before learning starts.")
     priority_alpha: Fraction = _setting(0.0, "How much errors steer sampling; 0 is uniform.", _CRITICS)
-    priority_beta: Fraction = _setting(0.5, "How much of that bias importance weights undo.", _CRITICS)
+    priority_beta: Fraction = _setting(1.0, "How much of that bias importance weights undo.", _CRITICS)
     samples_per_insert: Band = _setting(
         (8, 64), "Samples trained on for each step stored, as `[low, high]` or one number. Derived from the network."
     )
@@ -152,7 +163,7 @@ class Settings(BaseModel):
     average_updates: Count = _setting(
         1000, "Policies that are scored and saved average the weights of up to this many updates; 1 takes the newest."
     )
-    eval_episodes: Count = _setting(20, "Greedy episodes in one evaluation.")
+    eval_episodes: Count = _setting(20, "Greedy episodes in one evaluation; more if they are under 100 steps long.")
     evaluators: Count = _setting(
         1, "Ray processes that share an evaluation's episodes. Derived: for a slow env, one for every two workers."
     )
@@ -175,20 +186,34 @@ class Settings(BaseModel):
             raise unknown_name("algorithm", name, ALGOS)
         return name
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_flag_for_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise UsageError(f"{info.field_name} cannot be {str(value).lower()}: it is not a switch.")
+        return value
+
     @field_validator("init_from", mode="before")
     @classmethod
     def _path_as_text(cls, path: Any) -> Any:
         return str(path) if isinstance(path, PathLike) else path
 
     @model_validator(mode="after")
-    def _ordered_band(self) -> Self:
-        if self.samples_per_insert[0] > self.samples_per_insert[1]:
-            raise UsageError("samples_per_insert is [low, high]: put the lower number first.")
+    def _ordered_pairs(self) -> Self:
+        for name, (low, high) in (("samples_per_insert", self.samples_per_insert), ("gamma", self.gamma)):
+            if low > high:
+                raise UsageError(f"{name} is [low, high]: put the lower number first.")
+        if self.gamma[0] < self.gamma[1] == 1:
+            raise UsageError("A rising gamma never reaches 1. End it lower, or give 1 as the only number.")
         return self
 
     @property
     def rule(self) -> str:
         return ALGOS[self.algo].rule
+
+    @property
+    def cuts_traces(self) -> bool:
+        return self.cut_traces and self.n_step > 1 and applies("cut_traces", self.algo)
 
     def to_plain(self) -> dict[str, Any]:
         """The settings that apply, as data to store."""

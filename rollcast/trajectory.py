@@ -24,7 +24,6 @@ class Trajectory(NamedTuple):
     final_obs: np.ndarray  # [E, ...] one for each episode's end, in time-major order
     episode_returns: np.ndarray  # [E] the env's own rewards, summed
     episode_lengths: np.ndarray  # [E]
-    peak_return: float = 0.0  # the largest size that a discounted sum of rewards has reached
     exploration_level: float = 0.0
     weights_version: int = 0
     waited_seconds: float = 0.0  # for credit, since the trajectory before
@@ -70,8 +69,8 @@ def check_trajectory(trajectory: Trajectory, spaces: Spaces) -> None:
             t, env = np.argwhere(ended)[where[0]] if name.startswith(("final", "episode")) else where[:2]
             step = trajectory.steps_before + np.count_nonzero(valid[:t]) + np.count_nonzero(valid[t, : env + 1])
             raise BadData(f"{name} is {array[where]} at step {step} (env {env}): not finite, or outside its space")
-    if not math.isfinite(trajectory.peak_return + trajectory.exploration_level + trajectory.waited_seconds):
-        raise BadData("peak_return, exploration_level or waited_seconds is not finite")
+    if not math.isfinite(trajectory.exploration_level + trajectory.waited_seconds):
+        raise BadData("exploration_level or waited_seconds is not finite")
 
 
 def _values(trajectory: Trajectory, spaces: Spaces) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 class Windows(NamedTuple):
     """Up to T consecutive steps of one episode each. A window ends early with its episode, or at its env's newest step.
 
-    Past its end a window repeats its last observation, so `obs[:, -1]` is always the one to bootstrap from.
+    With `cut_traces` it also ends before an action that is worse than the policy's own. Past its end a window
+    repeats its last observation, so `obs[:, -1]` is always the one to bootstrap from.
     """
 
     obs: Tensor  # [B, T + 1, ...], or [B, 2, ...] when only the first and last are wanted

@@ -16,6 +16,7 @@ from envs import Frames
 from peers.jobs import serve
 from peers.watch import Watch
 from peers.zoo import ZOO
+from questions import find
 from timing import microseconds, rate
 from work import ENVS, EPSILON, FRAMES, GAMMA, LEARNING_RATE, MINATAR, NOISE, Work
 
@@ -96,6 +97,22 @@ def to_target(env: str, target: float, limit: float, seed: int) -> dict:
     return {name: getattr(watch, name) for name in ("solved", "train_seconds", "eval_seconds", "score")} | counts
 
 
+def answer(name: str | int, seed: int) -> dict:
+    """RL Zoo's settings, but with as many samples for each step as rollcast's defaults train on."""
+    question = find(name)
+    env = question.make()
+    if isinstance(env.action_space, gym.spaces.Discrete):
+        settings = ZOO["LunarLander-v3"] | {"train_freq": 16, "gradient_steps": 1}
+        settings["exploration_fraction"] = settings.pop("exploration_steps") / question.steps
+    else:
+        settings = ZOO["Pendulum-v1"] | {"train_freq": 8, "learning_starts": 1000}
+    model = build(env=env, seed=seed, **settings).learn(question.steps)
+    discrete = settings["algo"] == "dqn"
+    return {
+        "answer": question.read(lambda obs: (int if discrete else np.array)(model.predict(obs, deterministic=True)[0]))
+    }
+
+
 def predict(work: dict, seconds: float) -> dict:
     model = build_for(Work(**work), work["env"])
     obs = np.zeros(model.observation_space.shape, np.float32)
@@ -103,4 +120,4 @@ def predict(work: dict, seconds: float) -> dict:
 
 
 if __name__ == "__main__":
-    serve(updates, steps, to_target, predict)
+    serve(updates, steps, to_target, answer, predict)

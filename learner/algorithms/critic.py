@@ -5,17 +5,18 @@ from typing import Any
 from torch import Tensor
 
 from rollcast.learner.algorithms.rule import Outcome
-from rollcast.learner.algorithms.td import Batch, Examples, bootstrap, lowest, td_loss
+from rollcast.learner.algorithms.td import Batch, Examples, bootstrap, critic_metrics, lowest, td_loss
 from rollcast.learner.optimizer import Adam
+from rollcast.learner.schedule import Schedule
 from rollcast.learner.target import Target
 from rollcast.policies.models import Critics
 from rollcast.settings import Settings
 
 
 class CriticTrainer:
-    def __init__(self, critics: Critics, settings: Settings) -> None:
+    def __init__(self, critics: Critics, settings: Settings, schedule: Schedule) -> None:
         self.critics, self.huber_delta = critics, settings.huber_delta
-        self.optimizer = Adam(critics.parameters(), settings.learning_rate)
+        self.optimizer = Adam(critics.parameters(), schedule.learning_rate)
         self.target = Target(critics, self.optimizer, settings.target_update_rate)
         self.parts: dict[str, Adam | Target[Any]] = {"critic_optimizer": self.optimizer, "critic_target": self.target}
 
@@ -27,4 +28,4 @@ class CriticTrainer:
         estimate = self.critics(examples.obs, examples.action)
         loss, errors = td_loss(estimate, examples, self.huber_delta)
         self.optimizer.minimize(loss)
-        return Outcome(errors, {"loss": loss.detach(), "q": self.critics.returns.mean(estimate.detach())})
+        return Outcome(errors, critic_metrics(loss, estimate, examples, self.critics.returns))

@@ -10,6 +10,7 @@ from rollcast.learner.algorithms.critic import CriticTrainer
 from rollcast.learner.algorithms.rule import Outcome
 from rollcast.learner.algorithms.td import Examples, n_step
 from rollcast.learner.optimizer import Adam
+from rollcast.learner.schedule import Schedule
 from rollcast.learner.target import Target
 from rollcast.policies.models import DeterministicModel
 from rollcast.settings import Settings
@@ -27,11 +28,11 @@ def saturation_cost(unsquashed: Tensor) -> Tensor:
 class DDPG:
     every_obs = False
 
-    def __init__(self, model: DeterministicModel, settings: Settings) -> None:
-        self.model, self.settings = model, settings
+    def __init__(self, model: DeterministicModel, settings: Settings, schedule: Schedule) -> None:
+        self.model, self.settings, self.gamma = model, settings, schedule.gamma
         self.windows_per_update = settings.batch_size
-        self.critic = CriticTrainer(model.critics, settings)
-        self.optimizer = Adam(model.network.parameters(), settings.learning_rate)
+        self.critic = CriticTrainer(model.critics, settings, schedule)
+        self.optimizer = Adam(model.network.parameters(), schedule.learning_rate)
         self.target = Target(model.network, self.optimizer, settings.target_update_rate)
         self.parts: dict[str, Adam | Target[Any]] = {
             **self.critic.parts,
@@ -40,7 +41,7 @@ class DDPG:
         }
 
     def prepare(self, windows: Windows) -> Examples:
-        batch = n_step(windows, self.settings.gamma)
+        batch = n_step(windows, self.gamma)
         next_action = self.target.module(batch.next_obs)[0].tanh()
         if self.settings.target_noise:
             noise = torch.randn_like(next_action).clamp(-NOISE_CLIP, NOISE_CLIP)
@@ -56,4 +57,5 @@ class DDPG:
             loss = -(value.squeeze(1) * examples.weight).mean()
             self.optimizer.minimize(loss + saturation_cost(unsquashed))
             outcome.metrics["actor_loss"] = loss.detach()
+            return outcome._replace(regrets=value.detach().squeeze(1) - outcome.metrics["q"][:, 0])
         return outcome

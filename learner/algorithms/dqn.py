@@ -9,8 +9,9 @@ from typing import Any
 from torch import Tensor
 
 from rollcast.learner.algorithms.rule import Outcome
-from rollcast.learner.algorithms.td import Examples, bootstrap, n_step, td_loss
+from rollcast.learner.algorithms.td import Examples, bootstrap, critic_metrics, n_step, td_loss
 from rollcast.learner.optimizer import Adam
+from rollcast.learner.schedule import Schedule
 from rollcast.learner.target import Target
 from rollcast.policies.distributions import BestAction
 from rollcast.policies.models import QModel
@@ -27,16 +28,16 @@ def chosen_return(values: Tensor, q: Tensor) -> Tensor:
 class DQN:
     every_obs = False
 
-    def __init__(self, model: QModel, settings: Settings) -> None:
-        self.model, self.settings = model, settings
+    def __init__(self, model: QModel, settings: Settings, schedule: Schedule) -> None:
+        self.model, self.settings, self.gamma = model, settings, schedule.gamma
         self.windows_per_update = settings.batch_size
-        self.optimizer = Adam(model.parameters(), settings.learning_rate)
+        self.optimizer = Adam(model.parameters(), schedule.learning_rate)
         self.target = Target(model, self.optimizer, settings.target_update_rate)
         self.parts: dict[str, Adam | Target[Any]] = {"optimizer": self.optimizer, "target": self.target}
 
     def prepare(self, windows: Windows) -> Examples:
         """The n-step targets. With `double_q`, the trained network picks the next action, and the target scores it."""
-        batch, returns = n_step(windows, self.settings.gamma), self.model.returns
+        batch, returns = n_step(windows, self.gamma), self.model.returns
         next_q, _ = self.target.module.q(batch.next_obs)
         chooser = self.model.q(batch.next_obs)[0] if self.settings.double_q else next_q
         legal_values = BestAction(returns.mean(chooser), self.model.mask(batch.next_obs)).members  # others are lowest
@@ -46,7 +47,10 @@ class DQN:
 
     def update(self, examples: Examples, index: int) -> Outcome:
         """One step of Adam, which pulls the return of each action taken towards its target."""
-        estimate = self.model.q_of(examples.obs, examples.action)
+        model, (outputs, _) = self.model, self.model.outputs(examples.obs)
+        estimate = (outputs * examples.action).sum(dim=2)
         loss, errors = td_loss(estimate, examples, self.settings.huber_delta)
         self.optimizer.minimize(loss)
-        return Outcome(errors, {"loss": loss.detach(), "q": self.model.returns.mean(estimate.detach())})
+        metrics = critic_metrics(loss, estimate, examples, model.returns)
+        best = BestAction(model.returns.mean(model.combine(outputs.detach())), model.mask(examples.obs)).values.amax(1)
+        return Outcome(errors, metrics, best - metrics["q"].mean(dim=1))

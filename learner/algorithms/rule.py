@@ -11,7 +11,8 @@ from rollcast.windows import Windows
 
 class Outcome(NamedTuple):
     errors: Tensor  # [B] unweighted; they become priorities
-    metrics: dict[str, Tensor]  # averaged by whoever reads them. "q" is in scaled returns.
+    metrics: dict[str, Tensor]  # averaged by whoever reads them. "q", in scaled returns, and "noise_share" are needed.
+    regrets: Tensor | None = None  # [B] how much less each action taken is worth than the policy's own
 
 
 class Rule(Protocol):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rollcast.learner.regulariser import noise_share
 from rollcast.policies.models import Returns
 from rollcast.windows import Windows
 
@@ -27,7 +28,7 @@ class Examples(NamedTuple):
     weight: Tensor  # [B]
 
 
-def n_step(windows: Windows, gamma: float) -> Batch:
+def n_step(windows: Windows, gamma: Tensor | float) -> Batch:
     powers = gamma ** torch.arange(windows.reward.shape[1], dtype=torch.float32, device=windows.reward.device)
     return Batch(
         obs=windows.obs[:, 0].contiguous(),
@@ -54,11 +55,19 @@ def td_loss(estimate: Tensor, examples: Examples, huber_delta: float | None) -> 
     target = examples.target.expand_as(estimate)
     if estimate.shape[-1] == 1:
         errors = (estimate.detach() - target).abs()
+        # Squared unless the user asks: only the squared error is least at the mean, where rare rewards count in full.
         losses = F.huber_loss(estimate, target, reduction="none", delta=huber_delta or math.inf)
     else:
         losses = -(target * estimate.log_softmax(dim=-1)).sum(dim=-1, keepdim=True)
         errors = (losses.detach() + target.xlogy(target).sum(dim=-1, keepdim=True)).clamp(min=0)  # KL divergence
     return (losses * examples.weight.view(-1, 1, 1)).mean(), errors.mean(dim=(1, 2))
+
+
+def critic_metrics(loss: Tensor, estimate: Tensor, examples: Examples, returns: Returns) -> dict[str, Tensor]:
+    q = returns.mean(estimate.detach())
+    target = examples.target.squeeze(-1) if returns.atoms == 1 else examples.target @ returns.support
+    noise = noise_share(q.mean(dim=1), target.mean(dim=1), examples.weight)
+    return {"loss": loss.detach(), "q": q, "noise_share": noise}
 
 
 def project(values: Tensor, probs: Tensor, limit: float) -> Tensor:

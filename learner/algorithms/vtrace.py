@@ -7,6 +7,8 @@ from torch import Tensor
 
 from rollcast.learner.algorithms.rule import Outcome
 from rollcast.learner.optimizer import Adam
+from rollcast.learner.regulariser import noise_share
+from rollcast.learner.schedule import Schedule
 from rollcast.learner.target import Target
 from rollcast.policies.distributions import Categorical
 from rollcast.policies.models import ActorCriticModel
@@ -31,10 +33,10 @@ def vtrace(values: Tensor, ratio: Tensor, reward: Tensor, discount: Tensor) -> t
 class VTrace:
     every_obs = True
 
-    def __init__(self, model: ActorCriticModel, settings: Settings) -> None:
-        self.model, self.settings = model, settings
+    def __init__(self, model: ActorCriticModel, settings: Settings, schedule: Schedule) -> None:
+        self.model, self.settings, self.gamma = model, settings, schedule.gamma
         self.windows_per_update = max(1, settings.batch_size // settings.n_step)
-        self.optimizer = Adam(model.parameters(), settings.learning_rate)
+        self.optimizer = Adam(model.parameters(), schedule.learning_rate)
         self.parts: dict[str, Adam | Target[Any]] = {"optimizer": self.optimizer}
 
     def prepare(self, windows: Windows) -> Windows:
@@ -46,7 +48,7 @@ class VTrace:
         policy = Categorical(everywhere.log_probs.view(count, length + 1, -1)[:, :-1])
         values, log_prob = flat_values.view(count, length + 1), policy.log_prob(windows.action)
         with torch.no_grad():
-            discount = self.settings.gamma * (1 - windows.terminal_steps())
+            discount = self.gamma * (1 - windows.terminal_steps())
             ratio = (log_prob - windows.log_prob).clamp(max=0).exp() * windows.taken
             targets, advantages = vtrace(values, ratio, windows.reward, discount)
         share = windows.taken * windows.weight.unsqueeze(1) / windows.taken.sum().clamp(min=1)
@@ -56,4 +58,5 @@ class VTrace:
         entropy = (policy.entropy() * share).sum()
         self.optimizer.minimize(actor_loss + VALUE_COST * value_loss - self.settings.entropy_cost * entropy)
         metrics = {"loss": value_loss, "actor_loss": actor_loss, "entropy": entropy, "q": values[:, 0]}
+        metrics["noise_share"] = noise_share(values[:, 0], targets[:, 0], windows.weight)
         return Outcome(errors[:, 0].detach().abs(), {name: value.detach() for name, value in metrics.items()})

@@ -14,6 +14,8 @@ from rollcast.learner.checkpoints.store import Arrays, Checkpoint
 from rollcast.learner.learner import Learner
 from rollcast.policies.state import to_arrays, to_state
 
+SINCE_FORMAT_2 = ("scales", "input_scale", "return_scale", "reward_range", "noise_share", "policy/value_offset")
+
 
 def capture(learner: Learner) -> tuple[dict[str, Any], Arrays]:
     """Copies, which later updates leave alone."""
@@ -27,6 +29,8 @@ def capture(learner: Learner) -> tuple[dict[str, Any], Arrays]:
     tensors |= {f"average/{index}": mean for index, (mean, _) in enumerate(learner.average.pairs)}
     if learner.settings.priority_alpha:
         tensors["priorities"] = learner.replay.priorities.values[: learner.replay.written]
+    if learner.replay.passable is not None:
+        tensors["passable"] = learner.replay.passable[: learner.replay.written]
     for index, (_, optimizer) in enumerate(learner.engine.trained):
         for parameter, fields in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{parameter}/{name}": torch.as_tensor(fields[name]) for name in fields}
@@ -42,12 +46,13 @@ def capture(learner: Learner) -> tuple[dict[str, Any], Arrays]:
 def restore(learner: Learner, checkpoint: Checkpoint) -> None:
     """In place, and before any graph is captured. Replay's rows must be back already."""
     arrays = checkpoint.arrays
-    for name, part in _counted(learner).items():
-        vars(part).update(checkpoint.facts[name])
-    for name, tensor in _tensors(learner):
-        if name not in arrays or arrays[name].shape != tensor.shape:
-            raise UsageError(f"The checkpoint is of another model than the run's settings describe (see {name}).")
-        tensor.detach().copy_(torch.tensor(arrays[name]))
+    _restore_parts(learner, checkpoint)
+    learner.schedule.set_steps(learner.env_steps)
+    learner.schedule.set_updates(learner.updates)
+    if checkpoint.version == 1:
+        learner.scales.adopt()
+    if learner.replay.passable is not None and "passable" in arrays:
+        learner.replay.passable[: len(arrays["passable"])] = torch.tensor(arrays["passable"])
     for index, (mean, newest) in enumerate(learner.average.pairs):  # a checkpoint need not have one
         mean.copy_(torch.tensor(arrays[f"average/{index}"]) if f"average/{index}" in arrays else newest)
     for index, strategy in enumerate(learner.agent.strategies):
@@ -70,11 +75,27 @@ def restore(learner: Learner, checkpoint: Checkpoint) -> None:
     learner.meter.restart(learner.train_seconds, learner.env_steps, learner.updates)
 
 
+def _restore_parts(learner: Learner, checkpoint: Checkpoint) -> None:
+    lacking = SINCE_FORMAT_2 if checkpoint.version == 1 else ()
+    for name, part in _counted(learner).items():
+        if not name.startswith(lacking):
+            vars(part).update(checkpoint.facts[name])
+    for name, tensor in _tensors(learner):
+        if name.startswith(lacking):
+            continue
+        if name not in checkpoint.arrays or checkpoint.arrays[name].shape != tensor.shape:
+            raise UsageError(f"The checkpoint is of another model than the run's settings describe (see {name}).")
+        tensor.detach().copy_(torch.tensor(checkpoint.arrays[name]))
+
+
 def _counted(learner: Learner) -> dict[str, Any]:
     return {
         "learner": learner,
         "pacer": learner.pacer,
         "scales": learner.scales,
+        "input_scale": learner.scales.inputs,
+        "return_scale": learner.scales.returns,
+        "reward_range": learner.scales.returns.range,
         "meter": learner.meter,
         "replay": learner.replay,
     }
@@ -86,8 +107,10 @@ def _tensors(learner: Learner) -> Iterator[tuple[str, Tensor]]:
     for name, part in learner.engine.rule.parts.items():
         for field, tensor in part.state().items():
             yield f"{name}/{field}", tensor
-    for index, moments in learner.scales.moments.items():
-        yield f"obs_moments/{index}", torch.from_numpy(moments)
+    for index, goal in learner.scales.inputs.goals.items():
+        yield f"input_scale/{index}", goal
+    yield "return_scale", learner.scales.returns.terms
+    yield "noise_share", learner.engine.regulariser.noise
     yield "highest_priority", learner.replay.priorities.highest
 
 

@@ -27,13 +27,13 @@ class Agent(NamedTuple):
 
 def build_agent(settings: Settings, spaces: Spaces, num_envs: int, rng: np.random.Generator) -> Agent:
     """Every process of a run starts from the same weights. `num_envs` is 0 on the learner."""
-    policy, strategies = _build(settings, Context(spaces, num_envs, rng, settings.gamma))
+    policy, strategies = _build(settings, Context(spaces, num_envs, rng, settings.gamma[0]))
     return Agent(policy, strategies[0], strategies[1:])
 
 
 def build_adapted_policy(settings: Settings, spaces: Spaces) -> Policy:
     """A greedy policy with the layers that its strategies gave it, to load weights into."""
-    return _build(settings, Context(spaces, 0, np.random.default_rng(0), settings.gamma))[0]
+    return _build(settings, Context(spaces, 0, np.random.default_rng(0), settings.gamma[0]))[0]
 
 
 def _build(settings: Settings, context: Context) -> tuple[Policy, list[Exploration]]:

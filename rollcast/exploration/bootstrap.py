@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rollcast.exploration.levels import Amount
-from rollcast.exploration.random_network import random_network
+from rollcast.exploration.random_network import RandomNetwork
 from rollcast.exploration.strategy import DEEP_EXPLORATION, Choice, Context, Exploration
 from rollcast.policies.distributions import BestAction
 from rollcast.policies.models import Model
@@ -27,7 +27,7 @@ class Ensemble(nn.Module):
         outputs = members * network.head.out_features
         network.head = nn.Linear(network.head.in_features, outputs)
         self.trained, self.prior_scale = network, prior_scale
-        self.prior = random_network(math.prod(network.input_shape), outputs)
+        self.prior = RandomNetwork(math.prod(network.input_shape), outputs)
 
     def initial_state(self, batch_size: int) -> Tensor | None:
         return self.trained.initial_state(batch_size)
@@ -45,7 +45,7 @@ class Bootstrap(Exploration):
 
     action_kinds = ("Discrete",)
     rules = ("dqn",)
-    hoped_return = 1.0
+    hopeful = True
     defaults = DEEP_EXPLORATION
 
     def __init__(

@@ -24,7 +24,7 @@ class Curiosity(Exploration):
 
     acts = False
     rules = ("dqn", "ddpg", "sac", "vtrace")
-    hoped_return = 1.0
+    hopeful = True
     defaults = MappingProxyType({"dqn": DEEP_EXPLORATION["dqn"] | {"n_step": 2}})
 
     def __init__(self, context: Context, bonus: float) -> None:

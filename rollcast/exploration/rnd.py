@@ -4,7 +4,7 @@ from torch import Tensor
 
 from rollcast.exploration.curiosity import Curiosity, small_network
 from rollcast.exploration.levels import Amount
-from rollcast.exploration.random_network import random_network
+from rollcast.exploration.random_network import RandomNetwork
 from rollcast.exploration.strategy import Context
 from rollcast.windows import Windows
 
@@ -21,7 +21,7 @@ class RND(Curiosity):
     def __init__(self, context: Context, bonus: Amount = 3.0) -> None:
         super().__init__(context, bonus)
         self.heads = self.spaces.action.size if self.spaces.action.kind == "Discrete" else 1
-        self.target = random_network(self.inputs, self.heads * FEATURES)
+        self.target = RandomNetwork(self.inputs, self.heads * FEATURES)
         self.predictor = small_network(self.inputs, self.heads * FEATURES)
 
     def exploration_loss(self, windows: Windows) -> Tensor:

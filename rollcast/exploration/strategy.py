@@ -19,7 +19,7 @@ from rollcast.windows import Windows
 Choice = tuple[ArrayLike, ArrayLike | None]
 """Actions in the model's units, [N] or [N, D], and their log-probabilities, [N], or None where they are not known."""
 
-DEEP_EXPLORATION = {"dqn": {"n_step": 1, "priority_alpha": 0.8, "priority_beta": 0.2, "target_update_rate": 0.2}}
+DEEP_EXPLORATION = {"dqn": {"n_step": 1, "priority_alpha": 0.8, "target_update_rate": 0.2}}
 """Defaults under which news of a rare state spreads back fast. Longer returns would water it down with dithering."""
 
 LOCAL = "local/"  # marks the part of a state that is one instance's own
@@ -31,7 +31,7 @@ class Context(NamedTuple):
     spaces: Spaces
     num_envs: int  # that it acts for; 0 on the learner
     rng: np.random.Generator
-    gamma: float = 0.99
+    gamma: float = 0.99  # the discount that training starts with
 
 
 class Exploration(nn.Module):
@@ -45,7 +45,7 @@ class Exploration(nn.Module):
     action_kinds: ClassVar[tuple[str, ...]] = ("Discrete", "Box")
     rules: ClassVar[tuple[str, ...]] = ("dqn", "ddpg", "sac")  # add "vtrace" only if log-probabilities are exact
     acts: ClassVar[bool] = True  # False for a bonus, which is combined with a way of acting
-    hoped_return: ClassVar[float] = 0.0  # rewards are scaled as if a return this large had been seen
+    hopeful: ClassVar[bool] = False  # whether a sparse task's costs are scaled as small beside a prize not yet seen
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # for each rule, the settings that it works best with
 
     policy: Policy  # set once the model is adapted
@@ -87,7 +87,7 @@ class Exploration(nn.Module):
         """How much it explores now (epsilon, sigma), for the metrics."""
         return 0.0
 
-    # On the learner. Observations are normalised. On CUDA these run in a graph: no `.item()`, no NumPy.
+    # On the learner. Observations are normalised.
 
     def get_exploration_optimizer(self) -> torch.optim.Optimizer | None:
         """With one, `exploration_loss` is minimised in every update."""

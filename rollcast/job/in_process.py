@@ -39,7 +39,7 @@ class _Loop:
         self, plan: Plan, rollout: Rollout, evaluator: Evaluator, recorder: Recorder, interrupts: Interrupts
     ) -> None:
         self.plan, self.rollout, self.evaluator = plan, rollout, evaluator
-        self.recorder, self.interrupts, self.tracker = recorder, interrupts, recorder.judge
+        self.recorder, self.interrupts, self.tracker = recorder, interrupts, recorder.tracker
         self.opened = False
         self.learner = Learner(plan)
         self.checkpointer = (

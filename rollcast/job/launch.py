@@ -45,7 +45,7 @@ def launch(request: Request, watcher: Watcher, started: float | None = None) -> 
         elif path:
             check_unused(path)
         values, warm_start = (values, None) if resume else read_warm_start(values)
-        source, facts = planner.inspect_env(values)
+        source, facts = planner.inspect_env(values, resume)
         on_cluster = values.get("workers") != 0 and own_ray is None and bool(address or _callers_ray())
         code = _code(values, path, resume) if address or (path and resume and (path / CODE).is_dir()) else None
         gpus = _join(stack, address, code) if on_cluster else torch.cuda.device_count()
@@ -79,7 +79,7 @@ def _record(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interr
         recorder.finish("failed", str(error))
         raise
     stopped = "interrupted" if interrupts.signal else "stopped" if interrupts.requested() else "finished"
-    return recorder.finish("solved" if recorder.judge.solved else stopped)
+    return recorder.finish("solved" if recorder.tracker.solved else stopped)
 
 
 def _run_on_ray(plan: Plan, on_cluster: bool, recorder: Recorder, interrupts: Interrupts) -> None:

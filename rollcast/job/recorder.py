@@ -58,7 +58,7 @@ class Recorder:
         watcher.on_start(folder.plan, str(folder.path))
         stored = self._stored_best()
         self._best = (stored.state, stored.earlier) if stored else None
-        self.judge = BestPolicyTracker(folder.plan.settings, self, stored)
+        self.tracker = BestPolicyTracker(folder.plan.settings, self, stored)
 
     def rewind(self, env_steps: int, updates: int) -> None:
         """A learner has started, from these counts."""
@@ -113,7 +113,7 @@ class Recorder:
         with self._writing(LAST):
             self.folder.save_policy("last", snapshot.policy)
         with self._best_lock:
-            if not self.judge.best:
+            if not self.tracker.best:
                 self.save_best(snapshot.policy, Score(env_steps=snapshot.env_steps))
             elif self._best and BEST in self._unwritable:
                 self.save_best(*self._best)
@@ -164,7 +164,7 @@ class Recorder:
         return self._latest_score is not before
 
     def _summary(self, status: str, error: str | None) -> dict[str, Any]:
-        best, last = self._best[1] if self._best else Score(), self.judge.last
+        best, last = self._best[1] if self._best else Score(), self.tracker.last
         is_final = last and self.last and last.state == self.last.policy
         final = last.reported_score() if last and is_final else Score()
         return {

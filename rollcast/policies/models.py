@@ -1,6 +1,7 @@
 """Models map normalised observations to a distribution over actions, and to values in scaled returns."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from rollcast.policies.networks import Network
 from rollcast.policies.spaces import Spaces
 from rollcast.settings import Settings
 
-PEAK_RETURN = 10.0  # rewards are scaled so that the largest return seen has this size
+PEAK_RETURN = 10.0  # rewards are scaled so that the largest return in replay has this size
 LOG_STD_RANGE = (-5.0, 1.0)
 
 
@@ -33,6 +34,8 @@ class Returns(nn.Module):
 
 class Model(nn.Module, ABC):
     network: Network  # the one that acts; strategies may swap its layers
+    returns: Returns
+    value_rows = slice(None)  # the outputs of `value_networks` that are values
 
     def __init__(self, settings: Settings, spaces: Spaces, outputs: int) -> None:
         super().__init__()
@@ -42,6 +45,14 @@ class Model(nn.Module, ABC):
     def initial_state(self, batch_size: int) -> Tensor | None:
         """The recurrent state at an episode's start, [B, ...]; None for a model that has none."""
         return self.network.initial_state(batch_size)
+
+    def value_networks(self) -> list[Any]:
+        """Those whose outputs add up to a value."""
+        return _networks(self.network)
+
+    def value_input_layers(self) -> list[Any]:
+        """Their dense layers that read the observation."""
+        return [each.input_layer for each in self.value_networks() if each.input_layer is not None]
 
     def mask(self, inputs: Tensor) -> Tensor | None:
         """The legal actions, [B, A]. They are the last columns of the input."""
@@ -57,6 +68,11 @@ class Model(nn.Module, ABC):
         """The expected return. [B]."""
 
 
+def _networks(module: nn.Module) -> list[Any]:
+    """Ours, however a strategy has wrapped them, and any beside them that names its two ends as ours do."""
+    return [each for each in module.modules() if hasattr(each, "input_layer")]
+
+
 class QModel(Model):
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         columns = spaces.action.size + settings.dueling
@@ -66,23 +82,31 @@ class QModel(Model):
 
     def q(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """[B, K, A, Z]: for each member of the ensemble (K is 1 without one) and each action, a return."""
-        q, state = self._columns(inputs, state)
-        if self.dueling:
-            value, advantage = q[:, :, :1], q[:, :, 1:]
-            q = advantage + (value - advantage.mean(dim=2, keepdim=True))
-        return q, state
+        outputs, state = self.outputs(inputs, state)
+        return self.combine(outputs), state
+
+    def outputs(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """The head's, [B, K, columns, Z]. With dueling, the first column is the state's value."""
+        outputs, state = self.network(inputs, state)
+        return outputs.view(outputs.shape[0], -1, self.columns, self.returns.atoms), state
+
+    def combine(self, outputs: Tensor) -> Tensor:
+        """[B, K, columns, Z] -> [B, K, A, Z]."""
+        if not self.dueling:
+            return outputs
+        value, advantage = outputs[:, :, :1], outputs[:, :, 1:]
+        return advantage + (value - advantage.mean(dim=2, keepdim=True))
 
     def selector(self, action: Tensor) -> Tensor:
-        """The weight that each of the head's columns has in an action's return. [B] -> [B, 1, columns, 1]."""
+        """The weight that each of the head's columns has in an action's return. [B] -> [B, 1, columns, 1].
+
+        The gradient of that weighted sum takes one kernel, where `combine`'s takes a dozen.
+        """
         size = self.action_spec.size
         weights = (action.unsqueeze(1) == torch.arange(size, device=action.device)).float()
         if self.dueling:
             weights = F.pad(weights - 1 / size, (1, 0), value=1)
         return weights[:, None, :, None]
-
-    def q_of(self, inputs: Tensor, selector: Tensor) -> Tensor:
-        """`q` of one action, [B, K, Z]. Its gradient takes one kernel, where `q`'s takes a dozen."""
-        return (self._columns(inputs)[0] * selector).sum(dim=2)
 
     def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[BestAction, Tensor | None]:
         q, state = self.q(inputs, state)
@@ -90,10 +114,6 @@ class QModel(Model):
 
     def value(self, inputs: Tensor, state: Tensor | None = None) -> Tensor:
         return self(inputs, state)[0].values.amax(dim=1)
-
-    def _columns(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-        outputs, state = self.network(inputs, state)
-        return outputs.view(outputs.shape[0], -1, self.columns, self.returns.atoms), state
 
 
 class Critics(nn.Module):
@@ -118,6 +138,10 @@ class ContinuousModel(Model):
     def __init__(self, settings: Settings, spaces: Spaces, outputs: int) -> None:
         super().__init__(settings, spaces, outputs)
         self.critics = Critics(settings, spaces)
+        self.returns = self.critics.returns
+
+    def value_networks(self) -> list[Any]:
+        return _networks(self.critics)
 
     def value(self, inputs: Tensor, state: Tensor | None = None) -> Tensor:
         return self.critics.returns.mean(self.critics(inputs, self(inputs, state)[0].mode())).mean(dim=1)
@@ -146,8 +170,11 @@ class GaussianModel(ContinuousModel):
 class ActorCriticModel(Model):
     """One trunk under a softmax head and a value head."""
 
+    value_rows = slice(0, 1)
+
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces, spaces.action.size + 1)
+        self.returns = Returns(1)
 
     def heads(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Categorical, Tensor, Tensor | None]:
         outputs, state = self.network(inputs, state)

@@ -40,6 +40,11 @@ class Network(nn.Module):
             self.head.weight.mul_(0.1)
             self.head.bias.zero_()
 
+    @property
+    def input_layer(self) -> nn.Module | None:
+        """The dense layer that reads the observation, unless an encoder does."""
+        return None if self.encoder is not None else self.trunk[0] if len(self.trunk) else self.head
+
     def initial_state(self, batch_size: int) -> Tensor | None:
         make = getattr(self.encoder, "initial_state", None)
         return make(batch_size) if make else None

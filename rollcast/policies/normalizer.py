@@ -1,6 +1,7 @@
 """Turns raw observations into a model's input."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import torch
@@ -74,6 +75,11 @@ class Normalizer(nn.Module):
             return inputs[0]
         batch = leaves[0].shape[: leaves[0].ndim - self.parts[0].rank]
         return torch.cat([each.reshape(*batch, -1) for each in inputs], dim=-1)
+
+    def readings(self) -> Tensor:
+        """Which numbers of the flat input are standardised readings, and not one-hot choices, pixels or a mask."""
+        sizes = [math.prod(leaf.input_shape(self.spec.frames)) for leaf in self.spec.leaves]
+        return torch.tensor([part.standardised for part in self.parts]).repeat_interleave(torch.tensor(sizes))
 
     def _unpack(self, rows: Tensor) -> list[Tensor]:
         layout = (self.spec.record.fields or {}).values()

@@ -1,7 +1,6 @@
 """A policy holds a model and speaks the env's units."""
 
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from rollcast.errors import UsageError
+from rollcast.kernels.layout import Layout
 from rollcast.kernels.tape import is_ours, taped
 from rollcast.policies.distributions import Distribution
 from rollcast.policies.frames import FrameStack
@@ -22,15 +22,14 @@ from rollcast.policies.state import State, load_module, to_arrays, to_state
 
 Result = TypeVar("Result")
 
-_NO_MASK = (
-    'This policy was trained with action masks. Pass action_mask=info["action_mask"], or it may choose illegal actions.'
-)
+_NO_MASK = 'This policy was trained with action masks, and needs one: pass action_mask=info["action_mask"].'
 
 
 class Policy(nn.Module):
     """`act` and `value` take one raw observation. The other methods take a batch of them."""
 
     reward_scale: Tensor  # the env's reward for one unit of the model's values
+    value_offset: Tensor  # the return that a value of 0 stands for
     built_by_us = False  # whether no code of a user's had a hand in the model
 
     def __init__(self, model: Model) -> None:
@@ -38,6 +37,7 @@ class Policy(nn.Module):
         self.model = model
         self.normalizer = Normalizer(model.input_spec)
         self.register_buffer("reward_scale", torch.ones(()))
+        self.register_buffer("value_offset", torch.zeros(()))
         self.obs_spec, self.action_spec = model.input_spec, model.action_spec
         self.deterministic = False
         self._tapes = threading.local()  # a tape has one place for its results, so each thread has its own
@@ -50,7 +50,8 @@ class Policy(nn.Module):
         With `frame_stack`, give the whole stack, or else each observation in turn and `reset()` between episodes.
         """
         batch = self._one(obs, action_mask, self.frames.push)
-        if not hasattr(self._tapes, "greedy"):
+        if not hasattr(self._tapes, "greedy") or self._tapes.layout.changed():
+            self._tapes.layout = Layout(self)
             self._tapes.greedy = self.for_batches_like(batch, lambda distribution: distribution.mode())
         action = self.action_spec.to_env_np(self._tapes.greedy(batch).numpy(force=True))
         return action.item() if action.ndim == 1 and self.action_spec.kind == "Discrete" else action[0, ...]
@@ -59,7 +60,11 @@ class Policy(nn.Module):
         """The critic's estimate of the discounted return, in the env's own rewards."""
         with torch.inference_mode():
             inputs = self.normalizer(self._tensor(self._one(obs, action_mask, self.frames.peek)))
-            return (self.model.value(inputs, self.recurrent_state) * self.reward_scale).item()
+            return self.to_return(self.model.value(inputs, self.recurrent_state)).item()
+
+    def to_return(self, value: Tensor) -> Tensor:
+        """From the model's units to the env's."""
+        return value.double() * self.reward_scale + self.value_offset
 
     def distribution(self, obs: Tensor) -> Distribution:
         """Over actions in the model's units. Moves the recurrent state on by a step."""
@@ -131,15 +136,15 @@ class Policy(nn.Module):
         finally:
             self.deterministic = before
 
-    def get_diagnostics(self, obs: Any) -> dict[str, float]:
+    def get_diagnostics(self, obs: Any, action_mask: ArrayLike | None = None) -> dict[str, float]:
         """Figures that describe the policy on a batch of observations."""
         with torch.no_grad():
-            batch = self.observe(obs)
+            batch = self.observe(obs, action_mask)
             distribution, _ = self.model(self.normalizer(batch))
             sample = distribution.sample()
             actions = self.action_spec.to_env(sample).double()
             figures = {
-                "value_mean": self.model.value(self.normalizer(batch)).mean() * self.reward_scale,
+                "value_mean": self.to_return(self.model.value(self.normalizer(batch)).mean()),
                 "entropy": -self.log_pis(batch, self.action_spec.to_env(sample)).mean(),
                 "action_mean": actions.mean(),
                 "action_std": actions.std(correction=0),
@@ -153,7 +158,7 @@ class Policy(nn.Module):
         return to_state(self.state_dict(keep_vars=True))
 
     def set_state(self, state: State) -> None:
-        load_module(self, to_arrays(state))
+        load_module(self, {"value_offset": np.zeros(())} | to_arrays(state))  # format 1 has none
 
     def observe(self, obs: Any, action_mask: ArrayLike | None = None) -> Tensor:
         """A batch of observations, as a vector env gives them, in the form that `actions` and `log_pis` take."""
@@ -166,10 +171,7 @@ class Policy(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_tapes": threading.local()})
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self._tapes = threading.local()  # `to` and its like give the weights new memory
-        return super()._apply(*args, **kwargs)
+        self._buffers.setdefault("value_offset", torch.zeros_like(self.reward_scale))  # a pickle of 0.3.0 has none
 
     def _one(self, obs: Any, mask: ArrayLike | None, stack: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         spec = self.obs_spec
@@ -181,8 +183,8 @@ class Policy(nn.Module):
         spec, info = self.obs_spec, {}
         if spec.leaves[-1].kind == "info_mask":
             if mask is None:
-                warnings.warn(_NO_MASK, stacklevel=4)
-            mask = np.ones(spec.mask_size) if mask is None else np.asarray(mask)
+                raise UsageError(_NO_MASK)
+            mask = np.asarray(mask)
             info[MASK_KEY] = np.broadcast_to(
                 mask[..., None, :] if 1 < mask.ndim <= len(batch) else mask, (*batch, spec.mask_size)
             )

@@ -8,21 +8,17 @@ from rollcast.actors.episodes import Episodes
 
 @given(seed=st.integers(0, 10_000), cuts=st.lists(st.integers(1, 6), min_size=1, max_size=5))
 def test_the_books_match_those_kept_step_by_step(seed, cuts):
-    rng, episodes = np.random.default_rng(seed), Episodes(3, gamma=0.9)
-    total, length, discounted, peak = [0.0] * 3, [0] * 3, [0.0] * 3, 0.0
+    rng, episodes = np.random.default_rng(seed), Episodes(3)
+    total, length = [0.0] * 3, [0] * 3
     for steps in cuts:
         reward, (terminated, truncated, invalid) = rng.normal(size=(steps, 3)), rng.random((3, steps, 3)) < 0.2
         ended = []
         for t, env in np.ndindex(steps, 3):
             total[env] += reward[t, env]
             length[env] += not invalid[t, env]
-            discounted[env] = 0.9 * discounted[env] + reward[t, env]
-            peak = max(peak, abs(discounted[env]))
             if terminated[t, env] or truncated[t, env]:
                 ended.append((total[env], length[env]))
                 total[env], length[env] = 0.0, 0
-            discounted[env] *= not terminated[t, env]
-        returns, lengths = episodes.add(reward, terminated, truncated, ~invalid)
+        returns, lengths = episodes.add(reward, terminated | truncated, ~invalid)
         assert returns.tolist() == pytest.approx([each for each, _ in ended])
         assert lengths.tolist() == [each for _, each in ended]
-        assert episodes.peak_return == pytest.approx(peak)

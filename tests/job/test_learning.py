@@ -24,7 +24,7 @@ def test_a_time_limit_is_not_an_ending(algo):
 
 @pytest.mark.parametrize(("terminate", "value"), [(False, 10), (True, 3.571)])
 def test_terminated_and_truncated_at_once_does_not_bootstrap(terminate, value):
-    policy = learn(envs.Constant, 8000, gamma=0.9, n_step=1, huber_delta=None, env_kwargs={"terminate": terminate})
+    policy = learn(envs.Constant, 8000, gamma=0.9, n_step=1, env_kwargs={"terminate": terminate})
     assert policy.value([1, 1]) == pytest.approx(value, rel=0.1)
 
 

@@ -25,10 +25,10 @@ def test_only_a_wide_network_for_box_actions_takes_small_steps_and_looks_less_fa
     long = {"env_kwargs": {"max_episode_steps": 1000}}
     narrow, wide = (settings_for("Pendulum-v1", hidden_sizes=width, **long) for width in (128, 256))
     discrete = settings_for("MountainCar-v0", hidden_sizes=256, **long)
-    assert [each.gamma for each in (narrow, wide, discrete)] == [0.995, 0.99, 0.995]
+    assert [each.gamma[0] for each in (narrow, wide, discrete)] == [0.995, 0.99, 0.995]
     assert [each.batch_size for each in (narrow, wide, discrete)] == [256, 128, 256]
-    assert settings_for("Pendulum-v1", hidden_sizes=256).gamma == 0.975
-    assert settings_for("Pendulum-v1", hidden_sizes=256, gamma=0.999).gamma == 0.999
+    assert settings_for("Pendulum-v1", hidden_sizes=256).gamma == (0.975, 0.999)
+    assert settings_for("Pendulum-v1", hidden_sizes=256, gamma=0.999).gamma == (0.999, 0.999)
     for distributional in ({"algo": "d4pg"}, {"algo": "td3", "atoms": 51}):
         assert settings_for("Pendulum-v1", hidden_sizes=256, **distributional).batch_size == 256
 
@@ -54,6 +54,7 @@ def test_a_slow_env_is_not_batched_unless_a_seed_must_repeat():
         ({"gamma": 1.5}, "gamma cannot be 1.5"),
         ({"learning_rate": float("nan")}, "learning_rate cannot be nan"),
         ({"samples_per_insert": [8, 2]}, "lower number first"),
+        ({"workers": False}, "workers cannot be false"),
         ({"critics": 2}, "no effect on dqn"),
         ({"capacity_steps": 100}, "Raise it to"),
         ({"capacity_steps": 10**13, "device": "cpu"}, "Replay would take"),

@@ -104,13 +104,15 @@ def test_a_warm_start_acts_with_the_saved_policy_from_its_first_step():
         rollcast.train(envs.Noise, init_from=first.path)
 
 
-def test_a_full_disk_does_not_end_a_run(run, monkeypatch, caplog):
+def test_a_full_disk_does_not_end_training_but_fails_the_run(run, monkeypatch, caplog):
     def full(*args):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(metrics_log.MetricsLog, "write", full)
     monkeypatch.setattr(policy_file, "write_atomically", full)
-    assert rollcast.resume(run, steps=400).summary["status"] == "finished"
+    with pytest.raises(rollcast.RunFailed, match="No space left"):
+        rollcast.resume(run, steps=400)
+    assert summary(run)["env_steps"] == 400
     assert caplog.text.count("Could not write metrics") == 1
     assert rollcast.load_policy(run, "last").act([0, 0]) in (0, 1)
 

@@ -23,7 +23,7 @@ def test_a_snapshot_trails_the_trained_weights_and_has_the_newest_scales(algo):
 
 def test_an_average_of_one_update_is_the_newest_weights():
     learner = trained("dqn", average_updates=1)
-    assert learner.snapshot().policy == learner.weights().policy
+    np.testing.assert_equal(to_arrays(learner.snapshot().policy), to_arrays(learner.weights().policy))
 
 
 @pytest.mark.parametrize(("updates", "rate"), [(5, 1), (1000, 0.1), (10**6, 0.01)])

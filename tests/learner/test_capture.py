@@ -1,11 +1,14 @@
 """A recorded round, be it a tape or a CUDA graph, must do what the code does, while new data keeps arriving."""
 
+import random
+
 import pytest
 import torch
 
 from rollcast.actors.rollout import Rollout
 from rollcast.exploration.epsilon import Epsilon
 from rollcast.kernels.tape import Tape
+from rollcast.learner import engine
 from rollcast.learner.learner import Learner
 from tests.builders import PAIRS, collect, filled_learner, noise_env, plan_for
 
@@ -22,14 +25,17 @@ def eager(step):
 
 
 def train(algo, strategy, device="cpu", capture=None, staged=False, **settings):
-    """Seven rounds, each after new data. Returns all that they changed."""
+    """Seven rounds, each after new data, new scales and a new discount. Returns all that they changed."""
     settings |= {} if algo == "vtrace" else {"priority_alpha": 0.6}
     plan = plan_for(noise_env(algo), algo=algo, exploration=strategy, capacity_steps=300, device=device, **settings)
     learner, rollout = Learner(plan), Rollout(plan, 0)
     learner.engine.capture = capture or learner.engine.capture
     learner.engine.staged |= staged
     for turn in range(7):
-        learner.insert(0, collect(rollout, 16)._replace(peak_return=5.0 + turn))
+        trajectory = collect(rollout, 16)
+        learner.insert(0, trajectory._replace(reward=trajectory.reward * (1 + turn)))
+        learner.schedule.set_steps(100_000 * turn)
+        learner.schedule.set_updates(5000 * turn)
         metrics = learner.engine.run(2)
     modules = [learner.agent.policy, *learner.agent.bonuses]
     return [module.state_dict() for module in modules], learner.replay.priorities.values, metrics
@@ -77,6 +83,21 @@ def test_a_users_encoder_runs_in_every_round():
     for _ in range(5):
         learner.engine.run(1)
     assert encoder.calls == 5
+
+
+class Jitters(Counting):
+    def forward(self, inputs):
+        return super().forward(inputs) + random.random()
+
+
+@pytest.mark.parametrize(("encoder", "graphed"), [(None, True), (Jitters, False)])
+def test_on_cuda_only_our_own_code_is_graphed(monkeypatch, encoder, graphed):
+    choose = engine.choose_capture
+    monkeypatch.setattr(engine, "Graphed", lambda step, branched: "a graph")
+    monkeypatch.setattr(
+        engine, "choose_capture", lambda s, policy, _, ours: choose(s, policy, torch.device("cuda"), ours)
+    )
+    assert (Learner(plan_for(noise_env("dqn"), encoder=encoder)).engine.capture(print) == "a graph") == graphed
 
 
 def test_an_encoder_made_of_torchs_own_layers_is_a_users_too():

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from rollcast.learner.algorithms.td import lowest, n_step, project
 from rollcast.learner.algorithms.vtrace import vtrace
 from rollcast.learner.learner import Learner
+from rollcast.learner.priorities import MEAN_SHARE
 from rollcast.policies.models import LOG_STD_RANGE, Returns
 from rollcast.windows import Windows
 from tests.builders import filled_learner, noise_env, plan_for, set_head
@@ -192,10 +193,12 @@ def test_a_round_writes_its_errors_back_as_priorities():
         set_head(model.network, [0, 0])
     torch.manual_seed(1)
     rows, windows = learner.replay.sample(32)
-    returns = n_step(windows, learner.settings.gamma).reward / learner.agent.policy.reward_scale
+    returns = n_step(windows, learner.schedule.gamma).reward / learner.agent.policy.reward_scale
     torch.manual_seed(1)
     learner.engine.run(1)
-    assert torch.allclose(learner.replay.priorities.values[rows], returns.abs(), atol=1e-5)
+    assert torch.allclose(
+        learner.replay.priorities.values[rows], returns.abs() + MEAN_SHARE * returns.abs().mean(), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("dueling", [True, False])
@@ -203,7 +206,9 @@ def test_a_round_writes_its_errors_back_as_priorities():
 def test_one_actions_return_is_the_same_either_way(dueling, settings):
     model = rule_for("dqn", dueling=dueling, **settings).model
     obs, action = torch.randn(8, 2), torch.arange(8) % 2
-    torch.testing.assert_close(model.q_of(obs, model.selector(action)), model.q(obs)[0][torch.arange(8), :, action])
+    torch.testing.assert_close(
+        (model.outputs(obs)[0] * model.selector(action)).sum(dim=2), model.q(obs)[0][torch.arange(8), :, action]
+    )
 
 
 def test_a_round_moves_each_target_once_for_each_step_of_its_network():

@@ -10,7 +10,7 @@ from rollcast.learner.target import Target
 def test_adam_matches_torchs_with_clipping():
     ours = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))
     theirs = copy.deepcopy(ours)
-    optimizer, reference = Adam(ours.parameters(), 0.01), torch.optim.Adam(theirs.parameters(), 0.01)
+    optimizer, reference = Adam(ours.parameters(), torch.tensor(0.01)), torch.optim.Adam(theirs.parameters(), 0.01)
     for scale in [1, 1000, 1, 1000, 1]:
         inputs = torch.randn(16, 3)
         optimizer.minimize(scale * ours(inputs).square().mean())
@@ -23,7 +23,7 @@ def test_adam_matches_torchs_with_clipping():
 
 def test_a_target_moves_part_of_the_way_and_takes_running_statistics():
     module = nn.BatchNorm1d(1)
-    target = Target(module, Adam(module.parameters(), 0.01), rate=0.25)
+    target = Target(module, Adam(module.parameters(), torch.tensor(0.01)), rate=0.25)
     target.optimizer.minimize(0 * module.weight.sum())
     with torch.no_grad():
         module.weight.fill_(5)

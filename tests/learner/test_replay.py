@@ -20,7 +20,7 @@ PAIRS = ObsSpec((Leaf((), (2,), "float32"),))
 
 
 def make_replay(capacity=100, n=3, obs=PAIRS):
-    settings = Settings(env="", capacity_steps=capacity, n_step=n)
+    settings = Settings(env="", capacity_steps=capacity, n_step=n, cut_traces=False)
     return Replay(settings, Spaces(obs, DiscreteActions((2,), (0,))), torch.device("cpu"))
 
 

@@ -16,10 +16,21 @@ from rollcast.settings import ALGOS, LIMITS, Settings
 STEP_BUDGET = 1_000_000
 QUICK_EVALUATION_SECONDS = 10
 BUILD_SECONDS = 30  # for all of a worker's envs
-LARGE_IMAGES = {"hidden_sizes": (512,), "learning_rate": 2.5e-4, "target_update_rate": 0.01}
-SMALL_NETWORKS = {"learning_rate": 2e-3, "target_update_rate": 0.1}
-WIDE_CONTROL = {"learning_rate": 3e-4, "target_update_rate": 0.02, "batch_size": 128, "samples_per_insert": (64, 256)}
-WIDE_CONTROL_GAMMA = 0.99  # at most: looking further ahead, a robot that is paid to stay up learns to stand still
+LARGE_IMAGES = {
+    "hidden_sizes": (512,),
+    "learning_rate": 2.5e-4,
+    "learning_rate_decay": 1e-5,
+    "target_update_rate": 0.01,
+}
+SMALL_NETWORKS = {"learning_rate": 2e-3, "learning_rate_decay": 4e-4, "target_update_rate": 0.1}
+WIDE_CONTROL = {
+    "learning_rate": 3e-4,
+    "learning_rate_decay": 1e-5,
+    "target_update_rate": 0.02,
+    "batch_size": 128,
+    "samples_per_insert": (64, 256),
+}
+WIDE_CONTROL_GAMMA = 0.99  # at first: looking further ahead, a robot that is paid to stay up learns to stand still
 REPLAY_BYTES = 8 * 10**9
 LEARNER_STEPS_PER_SECOND = {"cpu": 20_000, "cuda": 200_000}  # roughly, with small networks
 
@@ -38,8 +49,9 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: b
         **_fleet(given, facts, device, on_cluster),
     }
     if facts.time_limit:
-        # Look ahead about a fifth of an episode.
-        defaults["gamma"] = round(min(max(1 - 5 / facts.time_limit, 0.97), 0.995), 4)
+        # Look ahead about a fifth of an episode at first, and five episodes at most.
+        first = round(min(max(1 - 5 / facts.time_limit, 0.97), 0.995), 4)
+        defaults["gamma"] = (first, max(first, round(1 - 1 / (5 * facts.time_limit), 6)))
         defaults["eval_max_steps"] = facts.time_limit
     if all(getattr(given, limit) is None for limit in LIMITS):
         defaults |= {"stop_return": facts.reward_threshold, "steps": STEP_BUDGET}
@@ -99,4 +111,5 @@ def _dense_network(given: Settings, spaces: Spaces, so_far: dict[str, Any]) -> d
         return SMALL_NETWORKS
     if spaces.action.kind != "Box" or _stated(given, "atoms", so_far.get("atoms", 1)) > 1:
         return {}
-    return WIDE_CONTROL | {"gamma": min(so_far.get("gamma", given.gamma), WIDE_CONTROL_GAMMA)}
+    first, last = so_far.get("gamma", given.gamma)
+    return WIDE_CONTROL | {"gamma": (min(first, WIDE_CONTROL_GAMMA), last)}

@@ -20,7 +20,7 @@ from rollcast.settings import ALGOS, LIMITS, Settings, applies
 from rollcast.working_folder import return_to_command_folder
 
 
-def inspect_env(values: Mapping[str, Any]) -> tuple[EnvSource, EnvFacts]:
+def inspect_env(values: Mapping[str, Any], resuming: bool = False) -> tuple[EnvSource, EnvFacts]:
     given = parse_settings(values)
     return_to_command_folder()
     for reference in given.exploration:  # names first: building the env may take long
@@ -28,7 +28,7 @@ def inspect_env(values: Mapping[str, Any]) -> tuple[EnvSource, EnvFacts]:
     if given.encoder:
         resolve(given.encoder)
     source = portable_env(given.env)
-    facts = probe_env(source, given)
+    facts = probe_env(source, given, resuming)
     return_to_command_folder()  # the run's folder is made from there, and its envs start there
     return source, facts
 

@@ -72,10 +72,6 @@ class SavedPolicy(NamedTuple):
     version: int  # of the format that it was read in
 
 
-def saved_score(run: Path) -> dict[str, Any] | None:
-    return read_policy(run, "best").score if policy_path(run, "best").exists() else None
-
-
 def load_policy(run: str | os.PathLike[str], which: str = "best", *, import_code: bool = False) -> Policy:
     """The "best" or "last" policy of a run folder, on the CPU.
 

@@ -36,7 +36,7 @@ class Supervisor:
         self._final_row: dict[str, Any] | None = None
         self._review()
         self.panel = Panel(plan, site, recorder)
-        self.evaluations = Evaluations(self.panel, self.keeper, recorder.judge, interrupts.requested)
+        self.evaluations = Evaluations(self.panel, self.keeper, recorder.tracker, interrupts.requested)
 
     def run(self) -> None:
         try:
@@ -46,7 +46,7 @@ class Supervisor:
                 finally:
                     self._save()
                 seconds = (self._final_row or self.recorder.row)["train_seconds"] - self.plan.seconds_before
-                self.evaluations.finish(self.recorder.last, self.recorder.judge.grace_seconds(seconds))
+                self.evaluations.finish(self.recorder.last, self.recorder.tracker.grace_seconds(seconds))
         finally:
             self._dismiss()
             if self._final_row:

@@ -1,0 +1,1 @@
+"""The units that the networks work in: fitted to replay, proof against outliers, and moved without loss."""
