@@ -88,7 +88,8 @@ class Engine:
         if outcome.regrets is not None and self.replay.passable is not None:
             # A delayed actor has judged the last batch of each of its cycles.
             judged = rows.view(len(outcome.regrets), -1)[:, -outcome.regrets.shape[1] :].flatten()
-            self.replay.mark_passable(judged, self.regulariser.may_pass(outcome.regrets.flatten(), outcome.errors))
+            passable = self.regulariser.may_pass(outcome.regrets.flatten(), outcome.metrics["usual_error"])
+            self.replay.mark_passable(judged, passable)
         return outcome.metrics
 
     def _learn(self, raw: Windows, updates: int) -> Outcome:

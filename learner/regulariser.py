@@ -11,7 +11,7 @@ from rollcast.settings import Settings, applies
 
 MEMORY_UPDATES = 200  # over which the noise share is averaged
 FAINT = 0.1  # in scaled returns. Targets that vary less, as before a sparse task's first reward, are not noisy.
-TOLERANCE = 5.0  # at first, the regret that is let pass, in mean errors of the critic
+TOLERANCE = 4.0  # at first, the regret that is let pass, in usual errors of the critic
 TIE = 1e-5  # a regret that is only rounding
 
 
@@ -20,6 +20,11 @@ def noise_share(estimate: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     pair = torch.stack([target - estimate, target])
     left, whole = ((pair - (pair * weight).mean(dim=1, keepdim=True)).abs() * weight).mean(dim=1)
     return (left / (whole + FAINT)).clamp(max=1)
+
+
+def usual_error(estimate: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """A mean of the errors' sizes that a few large ones hardly move. Three of [B] -> []."""
+    return ((target - estimate).abs().sqrt() * weight).mean().square()
 
 
 def shrink_columns(weight: Tensor, step: Tensor) -> None:
@@ -49,14 +54,14 @@ class Regulariser:
         for weight in self.weights:
             shrink_columns(weight, (updates * pull * self.schedule.learning_rate) * self.readings)
 
-    def may_pass(self, regrets: Tensor, errors: Tensor) -> Tensor:
-        """Whether an n-step return may run through each of these steps. [B], and the round's errors -> [B].
+    def may_pass(self, regrets: Tensor, error: Tensor) -> Tensor:
+        """Whether an n-step return may run through each of these steps. [B], and the critic's usual error -> [B].
 
         As in Watkins's Q(lambda), not through an action that is worse than the policy's own. A regret within the
         critic's error is let pass, less so as the learning rate falls. Each further step also adds its noise to the
         target, so with more noise more of them are cut at random.
         """
-        tolerance = TOLERANCE * errors.mean() * (self.schedule.learning_rate / self.settings.learning_rate) ** 2 + TIE
+        tolerance = TOLERANCE * error * (self.schedule.learning_rate / self.settings.learning_rate) ** 2 + TIE
         return (regrets <= tolerance) & (torch.rand_like(regrets) >= self._strength())
 
     def _strength(self) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rollcast.learner.regulariser import noise_share
+from rollcast.learner.regulariser import noise_share, usual_error
 from rollcast.policies.models import Returns
 from rollcast.windows import Windows
 
@@ -66,8 +66,8 @@ def td_loss(estimate: Tensor, examples: Examples, huber_delta: float | None) -> 
 def critic_metrics(loss: Tensor, estimate: Tensor, examples: Examples, returns: Returns) -> dict[str, Tensor]:
     q = returns.mean(estimate.detach())
     target = examples.target.squeeze(-1) if returns.atoms == 1 else examples.target @ returns.support
-    noise = noise_share(q.mean(dim=1), target.mean(dim=1), examples.weight)
-    return {"loss": loss.detach(), "q": q, "noise_share": noise}
+    pair = (q.mean(dim=1), target.mean(dim=1), examples.weight)
+    return {"loss": loss.detach(), "q": q, "noise_share": noise_share(*pair), "usual_error": usual_error(*pair)}
 
 
 def project(values: Tensor, probs: Tensor, limit: float) -> Tensor:

@@ -137,5 +137,5 @@ def test_deep_sea_is_the_same_at_any_scale(exploration):
 
 
 def test_values_outgrow_the_returns_of_short_episodes():
-    _, last = policies(envs.Constant, 20_000, algo="rainbow", gamma=0.95)
+    _, last = policies(envs.Constant, 50_000, algo="rainbow", gamma=0.95)
     assert last.value(np.ones(2)) == pytest.approx(20, rel=0.05)
