@@ -26,6 +26,7 @@ learning_rate: 3e-4
 steps: 1_000_000
 ```
 
+Files and `--set` values are YAML 1.2, in which only `true` and `false` are booleans.
 A repeated or unknown name is an error, and so is a setting that the algorithm does not read.
 
 | Setting | Default | Meaning | Only for |

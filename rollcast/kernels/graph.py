@@ -54,6 +54,5 @@ class Graphed(Generic[Result]):
                 self.result = self.function()
         except RuntimeError as error:
             raise RunFailed(
-                f"The update could not be captured as a CUDA graph: {error} An encoder or strategy may not read values "
-                "back to the host, and its optimiser needs capturable=True. Mend that, or --set cuda_graph=false."
+                f"The update could not be captured as a CUDA graph: {error} Train with --set cuda_graph=false."
             ) from error
