@@ -218,7 +218,8 @@ class Settings(BaseModel):
     def to_plain(self) -> dict[str, Any]:
         """The settings that apply, as data to store."""
         values = map_references({name: value for name, value in self if applies(name, self.algo)}, describe)
-        return values | {"exploration": "+".join(values["exploration"])}
+        first, last = self.gamma
+        return values | {"exploration": "+".join(values["exploration"]), "gamma": self.gamma if first < last else first}
 
 
 def applies(name: str, algo: str) -> bool:

@@ -4,6 +4,8 @@ import statistics
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import rollcast
 
@@ -11,7 +13,7 @@ from machine import cores
 from questions import GAP, QUESTIONS, find
 from runs import HERE, scratch_run
 from runs import rollcast as command
-from suite import Section, noted
+from suite import Section, noted, put_table
 from tables import table
 
 SEEDS = 3
@@ -34,22 +36,15 @@ def _each(job: Callable[[int], float], numbers: Iterable[int]) -> list[float]:
         return list(pool.map(job, numbers))
 
 
-def _ways(options: Namespace) -> list[str]:
-    return [way for way in WAYS if way in options.ways]
+def measure_questions(way: str, options: Namespace) -> dict[str, list[float]]:
+    options.peers.python(way)  # installs a peer once, before the threads start
+    return {name: _each(partial(ask, way, name, options=options), range(SEEDS)) for name in QUESTIONS}
 
 
-def measure_questions(options: Namespace) -> dict:
-    return {
-        name: {
-            way: _each(lambda seed, job=(way, name): ask(*job, seed, options), range(SEEDS)) for way in _ways(options)
-        }
-        for name in QUESTIONS
-    }
-
-
-def measure_mdps(options: Namespace) -> dict:
+def measure_mdps(way: str, options: Namespace) -> list[float]:
+    options.peers.python(way)
     numbers = range(options.first_mdp, options.first_mdp + options.mdps)
-    return {way: _each(lambda number, way=way: ask(way, number, number, options), numbers) for way in _ways(options)}
+    return _each(lambda number: ask(way, number, number, options), numbers)
 
 
 def show_questions(results: dict) -> str:
@@ -57,10 +52,10 @@ def show_questions(results: dict) -> str:
         return "; ".join(f"{each:.4g}" if QUESTIONS[name].is_right(each) else f"~~{each:.4g}~~" for each in answers)
 
     rows = [
-        [name, f"{QUESTIONS[name].steps:,}", QUESTIONS[name].wanted, *(cell(name, each) for each in answers.values())]
-        for name, answers in results.items()
+        [name, f"{question.steps:,}", question.wanted, *(cell(name, each[name]) for each in results.values())]
+        for name, question in QUESTIONS.items()
     ]
-    return table(["Task", "Steps", "Right", *map(WAYS.get, next(iter(results.values())))], rows)
+    return table(["Task", "Steps", "Right", *map(WAYS.get, results)], rows)
 
 
 def show_mdps(results: dict) -> str:
@@ -76,4 +71,17 @@ def show_mdps(results: dict) -> str:
     return table(["", f"Closes {GAP:.0%} of the gap", "Median", "Worst"], rows)
 
 
-ANSWERS = [Section("questions", measure_questions, show_questions), Section("mdps", measure_mdps, show_mdps)]
+TABLES = {"questions": (measure_questions, show_questions), "mdps": (measure_mdps, show_mdps)}
+
+
+def _section(kind: str, way: str) -> Section:
+    measure, show = TABLES[kind]
+    return Section(f"{kind}-{way}", partial(measure, way), lambda result: show({way: result}), on_page=False)
+
+
+def publish(stored: dict, page: Path) -> None:
+    for kind, (_, show) in TABLES.items():
+        put_table(page, kind, show({way: stored[name] for way in WAYS if (name := f"{kind}-{way}") in stored}))
+
+
+ANSWERS = [_section(kind, way) for kind in TABLES for way in WAYS]

@@ -89,7 +89,7 @@ def test_a_run_is_filmed_exported_and_plotted(tmp_path):
 def test_runs_that_differ_only_in_seed_share_a_band():
     groups = group_runs([short_run(seed=1), short_run(seed=2), short_run(gamma=0.5)], "eval_return")
     assert {label: len(runs) for label, runs in groups.items()} == {
-        "CartPole-v1 dqn gamma=0.99": 2,
+        "CartPole-v1 dqn gamma=[0.99, 0.9996]": 2,
         "CartPole-v1 dqn gamma=0.5": 1,
     }
     x, ys = curves([[{"x": 0, "y": 0}, {"x": 1, "y": 4}], [{"x": 0, "y": 2}, {"x": 2, "y": 6}]], "x", "y")

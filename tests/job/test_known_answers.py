@@ -139,3 +139,13 @@ def test_deep_sea_is_the_same_at_any_scale(exploration):
 def test_values_outgrow_the_returns_of_short_episodes():
     _, last = policies(envs.Constant, 50_000, algo="rainbow", gamma=0.95)
     assert last.value(np.ones(2)) == pytest.approx(20, rel=0.05)
+
+
+def test_no_resume_loses_a_solved_policy():
+    run = rollcast.train("CartPole-v1", workers=0, seed=0)
+    solved = rollcast.load_policy(run.path).get_state()
+    rollcast.resume(run.path, steps=run.summary["env_steps"] + 5000, learning_rate=1)
+    for more, settings in ((6000, {"eval_episodes": 50}), (7000, {"stop_return": 5})):
+        after = rollcast.resume(run.path, steps=run.summary["env_steps"] + more, learning_rate=1, **settings).summary
+        assert after["last_eval_return"] < 400 < after["eval_return"]
+        assert rollcast.load_policy(run.path).get_state() == solved

@@ -12,6 +12,7 @@ from rollcast.files import lock
 from rollcast.job import recorder
 from rollcast.job.results import metrics_log, policy_file
 from rollcast.learner.checkpoints.store import Store
+from rollcast.parsing import parse_settings, read_settings
 from tests import envs
 from tests.builders import SMALL
 from tests.commands import ENVS, ROOT, command, metrics, summary
@@ -163,3 +164,9 @@ def test_a_script_that_trains_when_imported_is_not_run_again(tmp_path):
     (tmp_path / "script.py").write_text("import rollcast\nclass Mine: ...\nrollcast.train(Mine)")
     with pytest.raises(rollcast.UsageError, match="__main__"):
         rollcast.train("script.py:Mine")
+
+
+def test_a_run_of_format_1_resumes_with_the_settings_that_it_had():
+    settings = parse_settings(read_settings(ROOT / "tests/stored/v1/config.yaml"))
+    assert (settings.huber_delta, settings.priority_beta, settings.gamma) == (1, 0.5, (0.975, 0.975))
+    assert (settings.cut_traces, settings.input_decay, settings.learning_rate_decay) == (False, 0, 0)
