@@ -58,7 +58,7 @@ class Engine:
 
     def run(self, updates: int) -> Metrics:
         """One round. The metrics are its last update's."""
-        self.regulariser.expect(min(self.replay.written, self.replay.capacity))
+        self.regulariser.expect(self.replay.held)
         if updates not in self._rounds:
             build = self._staged_round if self.staged else self._whole_round
             self._rounds[updates] = build(updates)

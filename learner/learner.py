@@ -98,7 +98,7 @@ class Learner:
         self._first_step_at = self._first_step_at or time.monotonic()
         self.pacer.stored(trajectory.steps)
         self.schedule.set_steps(self.env_steps)
-        self.scales.observe(trajectory)
+        self.scales.observe((self.plan.epoch, worker), trajectory)
         if self.replay.ready and self.env_steps >= self.pacer.warmup_steps:
             self.notices += self.scales.fit(self._copies if self.updates or self.plan.warm_start else None)
         self.meter.observe(worker, trajectory, self.updates)

@@ -119,8 +119,7 @@ class Replay:
 
     def is_step(self) -> Tensor:
         """For each place that has been written, whether it can be trained on."""
-        held = min(self.written, self.capacity)
-        return self.next[:held] != torch.arange(held, device=self.device)
+        return self.next[: self.held] != torch.arange(self.held, device=self.device)
 
     def spread_of_obs(self, count: int) -> np.ndarray:
         """The observations of up to `count` steps from all over replay, each of one frame."""
@@ -129,6 +128,10 @@ class Replay:
             rows = rows[self._tensor(np.random.default_rng(0).choice(len(rows), count, replace=False))]
         obs = self.obs.index_select(0, rows).numpy(force=True)
         return obs.view(self.obs_spec.dtype).reshape(len(rows), *self.obs_spec.shape)
+
+    @property
+    def held(self) -> int:
+        return min(self.written, self.capacity)
 
     @property
     def oldest(self) -> int:

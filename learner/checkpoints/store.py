@@ -109,10 +109,10 @@ def _read(path: Path) -> tuple[Arrays, int]:
     try:
         with path.open("rb") as file:
             data, stored = file.read(max(0, path.stat().st_size - 4)), file.read()
-    except PermissionError as error:  # it is not lost, and going on without it would delete it
-        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
-    except OSError as error:
+    except FileNotFoundError as error:
         raise BadData(f"{path.name} cannot be read: {error.strerror}") from error
+    except OSError as error:  # it may not be lost, and going on without it would delete it
+        raise UsageError(f"{path} cannot be read: {error.strerror}. If it is lost for good, delete it.") from error
     checksum = zlib.crc32(data)
     if not data or checksum.to_bytes(4) != stored:
         raise BadData(f"{path.name} is damaged: its checksum is wrong")

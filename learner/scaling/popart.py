@@ -22,7 +22,7 @@ def preserve_values(model: Model, copies: Copies, gain: float, shift: float) -> 
     if gain == 1 and not shift:
         return
     mixing, added = _output_map(model.returns, gain, shift)
-    for layer in (network.head for network in model.value_networks()):
+    for layer in model.value_heads():
         for copy in (each for parameter in layer.parameters() for each in copies(parameter)):
             rows = copy[model.value_rows]
             rows.copy_((mixing @ rows.reshape(-1, len(mixing), rows[0].numel())).view_as(rows))

@@ -56,12 +56,14 @@ class ReturnScale:
         return (reward - forgone) / self.policy.reward_scale
 
     def adopt(self) -> None:
-        self.peak, self.hopeful = self.policy.reward_scale.item() * PEAK_RETURN, False
-        is_step = self.replay.is_step()
-        self.range.observe(self.replay.reward[: len(is_step)][is_step].numpy(force=True))
+        self.peak = self.policy.reward_scale.item() * PEAK_RETURN
+        columns = (self.replay.reward[: self.replay.held], self.replay.is_step())
+        rewards, is_step = (each.unsqueeze(1).numpy(force=True) for each in columns)
+        self.range.observe(rewards, is_step, "replay", 0)
 
-    def observe(self, trajectory: Trajectory) -> None:
-        if self.range.observe(trajectory.reward[trajectory.valid]):
+    def observe(self, stream: object, trajectory: Trajectory) -> None:
+        first_step = trajectory.steps_before // trajectory.valid.shape[1]
+        if self.range.observe(trajectory.reward, trajectory.valid, stream, first_step):
             self._set_clip()
         if self.centre:  # a longer horizon adds the same to every value: the offset takes that, and no network moves
             self._set_offset()
@@ -78,6 +80,8 @@ class ReturnScale:
     def fit(self, copies: Copies | None) -> None:
         """With `copies`, the networks are adjusted so that their values stay what they were."""
         old_scale, old_offset = self.policy.reward_scale.item(), self.policy.value_offset.item()
+        # An adopted offset was summed with the discount that its run had reached. No network moves for that either.
+        adopted = old_offset and not self.fitted_width
         # Nothing is worth keeping from before the first reward, or from when an outlier was the only one.
         kept = copies if self.peak and self.range.width * FENCE >= self.fitted_width else None
         self.peak, self.fitted_width = self._measure() or self.peak, self.range.width
@@ -85,7 +89,7 @@ class ReturnScale:
         scale = max(self.peak, reached, 1e-30) / PEAK_RETURN if self.peak else old_scale
         if kept:
             scale = scale if scale > GROWS * old_scale else old_scale * (SHRINKS if scale < SHRINKS * old_scale else 1)
-            shift = (old_offset - self.policy.value_offset.item()) / scale
+            shift = 0.0 if adopted else (old_offset - self.policy.value_offset.item()) / scale
             preserve_values(self.policy.model, kept, old_scale / scale, shift)
         self.policy.reward_scale.fill_(scale)
         self.reach.mul_(old_scale / scale if kept else 0)
@@ -93,15 +97,18 @@ class ReturnScale:
         self._set_clip()
 
     def outliers(self) -> list[str]:
-        """A notice for each reward that is clipped, once."""
-        floor, ceiling = self._clip
-        found = {each for each in self.range.lowest + self.range.highest if not floor <= each <= ceiling}
-        fresh, (low, high) = sorted(found - set(self.named)), self.range.recurring
-        self.named += fresh
+        """A notice when a reward is first clipped, and one when it has come to count in full."""
+        (floor, ceiling), (low, high), before = self._clip, self.range.recurring, self.named
+        self.named = sorted(each for each in {*self.range.extremes, *before} if not floor <= each <= ceiling)
         return [
             f"Outlier: a reward of {reward:.6g}, where the others are from {low:.4g} to {high:.4g}. It counts as "
-            f"{min(max(reward, floor), ceiling):.4g} until {RECURS} rewards of that size have been seen."
-            for reward in fresh
+            f"{min(max(reward, floor), ceiling):.4g} until that size has been seen on {RECURS} separate occasions."
+            for reward in self.named
+            if reward not in before
+        ] + [
+            f"The reward of {each:.6g} is no longer an outlier, and counts in full."
+            for each in before
+            if each not in self.named
         ]
 
     @property
@@ -117,7 +124,8 @@ class ReturnScale:
 
     def _set_offset(self) -> float:
         gamma = self.schedule.gamma_now
-        offset = self.centre / (1 - gamma * (1 - self.ending_rate)) if self.centre else 0.0
+        fading = 1 - gamma * (1 - self.ending_rate)
+        offset = self.centre / fading if fading else 0.0
         self.policy.value_offset.fill_(offset)
         self.step_offset.fill_(offset * (1 - gamma))
         return offset
@@ -125,15 +133,15 @@ class ReturnScale:
     def _measure(self) -> float:
         """Sets the offset, and returns the peak return around it."""
         replay, is_step, gamma = self.replay, self.replay.is_step(), self.schedule.gamma_now
-        reward, following, terminal = (each[: len(is_step)] for each in (replay.reward, replay.next, replay.terminal))
+        reward, following, terminal = (each[: replay.held] for each in (replay.reward, replay.next, replay.terminal))
         steps = max(1, int(is_step.sum()))
         self.ending_rate = min(1.0, int(terminal.sum()) / steps)
-        self.centre = self.range.offset if gamma < 1 or self.ending_rate else 0.0
+        self.centre = self.range.offset
         offset = self._set_offset()
         shaped = reward.clamp(*self.range.fences) - self.step_offset
         sums = discounted_sums(shaped.where(is_step, -offset * terminal), following, is_step, gamma)
         peak = max(sums.abs().max().item(), self.range.width)
         if self.hopeful and peak:  # it is settled by the first rewards, and lasts until a gain recurs
             free = int(((reward.abs() <= FREE * self.range.width) & is_step).sum()) / steps
-            self.hopeful = self.range.recurring[1] <= 0 and (self.peak > 0 or SOME <= free <= 1 - SOME)
+            self.hopeful = self.range.recurring[1] <= 0 and (self.fitted_width > 0 or SOME <= free <= 1 - SOME)
         return HOPE * peak if self.hopeful else peak

@@ -27,16 +27,16 @@ class Scales:
         self.inputs.adopt()
         self.returns.adopt()
 
-    def observe(self, trajectory: Trajectory) -> None:
+    def observe(self, stream: object, trajectory: Trajectory) -> None:
         """Call it once replay has the trajectory, and the schedule has counted its steps."""
         self.inputs.observe(trajectory)
-        self.returns.observe(trajectory)
+        self.returns.observe(stream, trajectory)
 
     def fit(self, copies: Copies | None) -> list[str]:
         """Fits what is due, and returns a notice for each new outlier. `copies` is None until something is learned."""
         written, due = self.replay.written, self.replay.written >= self.due
         if due:
-            self.due = written + int(RENEWAL * min(written, self.replay.capacity))
+            self.due = written + int(RENEWAL * self.replay.held)
         if due and written >= self.inputs_from:
             self.inputs.fit(at_once=copies is None)
         if due or self.returns.range_moved:

@@ -50,9 +50,14 @@ class Model(nn.Module, ABC):
         """Those whose outputs add up to a value."""
         return _networks(self.network)
 
+    def value_heads(self) -> list[Any]:
+        """Their last layers, unless a strategy has put in one that is not plainly dense."""
+        heads = [each.head for each in self.value_networks()]
+        return heads if all(map(_is_dense, heads)) else []
+
     def value_input_layers(self) -> list[Any]:
         """Their dense layers that read the observation."""
-        return [each.input_layer for each in self.value_networks() if each.input_layer is not None]
+        return [each.input_layer for each in self.value_networks() if _is_dense(each.input_layer)]
 
     def mask(self, inputs: Tensor) -> Tensor | None:
         """The legal actions, [B, A]. They are the last columns of the input."""
@@ -71,6 +76,11 @@ class Model(nn.Module, ABC):
 def _networks(module: nn.Module) -> list[Any]:
     """Ours, however a strategy has wrapped them, and any beside them that names its two ends as ours do."""
     return [each for each in module.modules() if hasattr(each, "input_layer")]
+
+
+def _is_dense(layer: Any) -> bool:
+    weight = getattr(layer, "weight", None)
+    return isinstance(weight, nn.Parameter) and weight.ndim == 2 and hasattr(layer, "bias")
 
 
 class QModel(Model):

@@ -111,3 +111,9 @@ def test_an_unscored_last_policy_replaces_only_one_from_far_earlier_with_no_decl
     assert SimulatedRun().offer(noisy(0)).end(noisy(9), episodes_allowed=0).best == 1
     assert SimulatedRun().offer(noisy(0), noisy(5), noisy(9)).end(noisy(9), episodes_allowed=0).best == 2
     assert SimulatedRun().offer(noisy(9), noisy(0)).end(noisy(0), episodes_allowed=0).best == 0
+
+
+def test_a_stored_stand_in_that_was_never_scored_is_outgrown_too():
+    run = SimulatedRun(stored=noisy(0))
+    run.tracker.stored.env_steps = 1030
+    assert run.end(noisy(9), episodes_allowed=0).best == 1

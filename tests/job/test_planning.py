@@ -33,6 +33,10 @@ def test_only_a_wide_network_for_box_actions_takes_small_steps_and_looks_less_fa
         assert settings_for("Pendulum-v1", hidden_sizes=256, **distributional).batch_size == 256
 
 
+def test_a_very_long_time_limit_gets_a_discount_below_one():
+    assert settings_for("CartPole-v1", env_kwargs={"max_episode_steps": 10**7}).gamma == (0.995, 0.9999)
+
+
 def test_a_fleet_on_a_slow_env_gets_several_evaluators():
     slow = {"env_kwargs": {"step_seconds": 0.01}}
     assert [settings_for(envs.Noise, workers=count, **slow).evaluators for count in (1, 16, 100)] == [1, 8, 20]

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollcast.actors.rollout import Rollout
+from rollcast.exploration.epsilon import Epsilon
 from rollcast.learner.learner import Learner
 from rollcast.learner.scaling.returns import discounted_sums
 from rollcast.learner.scaling.rewards import RewardRange
@@ -16,8 +17,8 @@ from tests.builders import collect, filled_learner, live_windows, noise_env, pla
 
 def fences(*batches):
     seen = RewardRange()
-    for batch in batches:
-        seen.observe(np.float32(batch))
+    for index, batch in enumerate(batches):  # each reward is from another env
+        seen.observe(np.float32([batch]), np.ones((1, len(batch)), bool), index, 0)
     return seen.fences
 
 
@@ -25,6 +26,14 @@ def test_a_size_of_reward_is_real_the_third_time():
     usual = [0, 1] * 5
     assert fences(usual, [-1e6], [-1e6]) == (-10, 11)
     assert fences(usual, [-1e6], [-1e6], [-9e5])[0] < -1e6
+
+
+def test_a_burst_in_one_env_is_one_occasion_however_it_is_cut_into_trajectories():
+    seen, rewards = RewardRange(), np.resize(np.float32([0, 1]), (400, 1))
+    rewards[250:280] = -1e9
+    for step in range(0, 400, 5):
+        seen.observe(rewards[step : step + 5], np.ones((5, 1), bool), 0, step)
+    assert seen.fences == (-10, 11)
 
 
 def test_the_only_reward_of_a_sparse_task_is_real_until_a_far_smaller_one_comes():
@@ -48,11 +57,11 @@ def test_the_scale_recovers_when_the_first_reward_turns_out_to_be_an_outlier():
     reward[5, 0] = -1e6
     learner.insert(0, trajectory_of(reward * 0, reward))
     assert learner.train()
-    learner.insert(1, trajectory_of(reward * 0, reward * 0 + [0, 0, 1, 1]))
+    learner.insert(1, trajectory_of(reward * 0, reward * 0 + [0, 1, 1, 1]))
     assert learner.agent.policy.reward_scale.item() == pytest.approx(1)  # the outlier counts as -10
     assert learner.notices == [
-        "Outlier: a reward of -1e+06, where the others are from 0 to 1. It counts as -10 until 3 rewards of that size "
-        "have been seen."
+        "Outlier: a reward of -1e+06, where the others are from 0 to 1. It counts as -10 until that size has been "
+        "seen on 3 separate occasions."
     ]
 
 
@@ -90,6 +99,33 @@ def test_an_offset_leaves_values_exact_where_an_episode_terminates():
     policy, scaled = learner.agent.policy, learner.scales.returns.rewards(live_windows(learner.replay))
     assert policy.value_offset.item() == pytest.approx(1000 / 0.75)
     assert policy.to_return(scaled @ torch.tensor([1, 0.5])).tolist() == pytest.approx([1500.5] * 3 + [1001] * 3)
+
+
+def test_a_warm_start_takes_an_offset_that_was_summed_with_a_higher_discount():
+    def fed(plan):
+        learner, steps = Learner(plan), collect(Rollout(plan, 0), 50)
+        learner.insert(0, steps._replace(reward=1000 + steps.obs[..., 0]))
+        return learner.agent.policy
+
+    far = fed(plan_for(envs.Noise, gamma=0.99))
+    near = fed(plan_for(envs.Noise, gamma=0.9)._replace(warm_start=far.get_state()))
+    assert (far.value([0, 0]), near.value([0, 0])) == pytest.approx((100_000, 10_000), rel=0.01)
+
+
+class Deepens(Epsilon):
+    def adapt_model(self, model):
+        network = model.network
+        network.head, network.trunk[0] = torch.nn.Sequential(network.head), torch.nn.Sequential(network.trunk[0])
+
+
+def test_layers_that_a_users_strategy_has_swapped_are_left_alone():
+    plan = plan_for(envs.Noise, exploration=Deepens)
+    learner, more = filled_learner(plan), collect(Rollout(plan, 1), 50)
+    assert learner.train()
+    scale = learner.agent.policy.reward_scale.item()
+    learner.insert(1, more._replace(reward=3 * more.reward))
+    assert learner.train()
+    assert learner.agent.policy.reward_scale > 2 * scale
 
 
 class Restless(envs.Noise):

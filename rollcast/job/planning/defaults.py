@@ -31,6 +31,7 @@ WIDE_CONTROL = {
     "samples_per_insert": (64, 256),
 }
 WIDE_CONTROL_GAMMA = 0.99  # at first: looking further ahead, a robot that is paid to stay up learns to stand still
+LONGEST_HORIZON = 10_000
 REPLAY_BYTES = 8 * 10**9
 LEARNER_STEPS_PER_SECOND = {"cpu": 20_000, "cuda": 200_000}  # roughly, with small networks
 
@@ -51,7 +52,7 @@ def derive_defaults(given: Settings, facts: EnvFacts, device: str, on_cluster: b
     if facts.time_limit:
         # Look ahead about a fifth of an episode at first, and five episodes at most.
         first = round(min(max(1 - 5 / facts.time_limit, 0.97), 0.995), 4)
-        defaults["gamma"] = (first, max(first, round(1 - 1 / (5 * facts.time_limit), 6)))
+        defaults["gamma"] = (first, max(first, round(1 - 1 / min(5 * facts.time_limit, LONGEST_HORIZON), 6)))
         defaults["eval_max_steps"] = facts.time_limit
     if all(getattr(given, limit) is None for limit in LIMITS):
         defaults |= {"stop_return": facts.reward_threshold, "steps": STEP_BUDGET}

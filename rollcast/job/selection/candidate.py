@@ -48,7 +48,9 @@ class Candidate:
         return Score(statistics.mean(returns), len(returns), capped, self.env_steps, standard_error(returns), fresh)
 
     def reported_score(self) -> Score:
-        return self.score(self.fresh_series)
+        """A few episodes that were cut off do not replace a stored score from more."""
+        score = self.score(self.fresh_series)
+        return score if score.fresh or score.episodes >= self.earlier.episodes else self.earlier
 
     def _parts(self, series: int | None) -> list[Episodes]:
         return list(self.played.values()) if series is None else [self.played[series]]

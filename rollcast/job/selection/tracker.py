@@ -147,10 +147,15 @@ class BestPolicyTracker:
         lead = new.lead_over(anchor, self._series)
         if len(lead) >= FEWEST_PAIRS and _clearly_ahead(lead):
             self.best = self.anchor = self._fallback = new
-        elif final and not self.stored and self.best and self._newest_scored in (None, self.best):
+        elif final and not self._has_proven_stored and self.best and self._newest_scored in (None, self.best):
             outgrown = (new.env_steps or 0) >= OUTGROWN * (self.best.env_steps or 0)
             if outgrown and not (lead and _clearly_ahead([-each for each in lead])):
                 self.best = new
+
+    @property
+    def _has_proven_stored(self) -> bool:
+        """A run that ended before any evaluation stored only a stand-in. One of format 1 does not say from when."""
+        return self.stored is not None and (self.stored.earlier.mean is not None or self.stored.env_steps is None)
 
     def _score_afresh(self, best: Candidate, last: Candidate, play: Play) -> None:
         """The episodes that a policy was picked on flatter it. A lone candidate was not picked."""
