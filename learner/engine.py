@@ -27,6 +27,7 @@ from rollcast.windows import Windows
 
 RULES: dict[str, Callable[[Any, Settings, Schedule], Rule]] = {"dqn": DQN, "ddpg": DDPG, "sac": SAC, "vtrace": VTrace}
 
+SEARCH_BETA = 0.2  # until a sparse task's prize is found, news of a rare state matters more than unbiased values
 BRANCHED_WORK = 2**30  # samples times weights; beyond it one kernel fills the GPU
 
 Metrics = dict[str, torch.Tensor]
@@ -53,12 +54,14 @@ class Engine:
         mixed = partial(mixed_precision, agent.policy, settings, device)
         self.precision: Callable[[], Any] = mixed if ours else nullcontext
         self.capture = choose_capture(settings, agent.policy, device, ours)
+        self.beta = settings.priority_beta
         self.staged = replay.device != device
         self._rounds: dict[int, Step] = {}
 
     def run(self, updates: int) -> Metrics:
         """One round. The metrics are its last update's."""
         self.regulariser.expect(self.replay.held)
+        self.replay.priorities.beta.fill_(min(self.beta, SEARCH_BETA) if self.scale.hopeful else self.beta)
         if updates not in self._rounds:
             build = self._staged_round if self.staged else self._whole_round
             self._rounds[updates] = build(updates)

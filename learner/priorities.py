@@ -19,7 +19,8 @@ class Priorities:
     """
 
     def __init__(self, rows: int, alpha: float, beta: float, device: torch.device) -> None:
-        self.rows, self.alpha, self.beta = rows, alpha, beta
+        self.rows, self.alpha = rows, alpha
+        self.beta = torch.tensor(beta, device=device)  # a recorded draw follows it
         self.block_length = 32 if rows <= 2**21 else 128
         self.blocks = torch.zeros(math.ceil(rows / self.block_length), self.block_length, device=device)
         self.values = self.blocks.view(-1)  # already raised to alpha

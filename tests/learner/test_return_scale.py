@@ -112,6 +112,16 @@ def test_a_warm_start_takes_an_offset_that_was_summed_with_a_higher_discount():
     assert (far.value([0, 0]), near.value([0, 0])) == pytest.approx((100_000, 10_000), rel=0.01)
 
 
+def test_deep_exploration_hopes_for_a_prize_and_biases_its_draws_only_until_one_recurs():
+    learner = Learner(plan_for(envs.Scripted, exploration="bootstrap", gamma=0.0))
+    costs = np.resize([0, 0, -0.001], (20, 4))
+    for worker, (reward, scale, beta) in enumerate([(costs, 0.01, 0.2), (costs + 1.0 * (costs == 0), 0.1, 1)]):
+        learner.insert(worker, trajectory_of(0 * costs, reward))
+        assert learner.train()
+        assert learner.agent.policy.reward_scale.item() == pytest.approx(scale, rel=0.01)
+        assert learner.replay.priorities.beta.item() == pytest.approx(beta)
+
+
 class Deepens(Epsilon):
     def adapt_model(self, model):
         network = model.network
