@@ -19,7 +19,7 @@ def learn(env, steps, **settings):
 @pytest.mark.parametrize("algo", ALGOS)
 def test_a_time_limit_is_not_an_ending(algo):
     env = envs.Constant if ALGOS[algo].actions == "Discrete" else envs.ConstantBox
-    assert learn(env, 2500, algo=algo, gamma=0.9, n_step=3).value([1, 1]) == pytest.approx(10, rel=0.05)
+    assert learn(env, 4000, algo=algo, gamma=0.9, n_step=3).value([1, 1]) == pytest.approx(10, rel=0.05)
 
 
 @pytest.mark.parametrize(("terminate", "value"), [(False, 10), (True, 3.571)])
