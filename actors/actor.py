@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from rollcast.actors.controller import Controller
+from rollcast.config.settings import IMITATED_WARMUPS
 from rollcast.data.plan import Plan
-from rollcast.data.schema import Column
+from rollcast.data.schema import ADVICE, ADVISED, Column
 from rollcast.data.trajectory import Orders, Trajectory
 from rollcast.errors import UsageError
 from rollcast.exploration.agent import build_agent
@@ -40,13 +42,18 @@ class Actor:
         greedy: bool = False,
     ) -> None:
         settings = plan.settings
-        self.num_envs, self.warmup_rng = num_envs, warmup_rng
+        self.num_envs, self.warmup_rng, self.greedy = num_envs, warmup_rng, greedy
         self.obs_spec, self.action_spec = plan.spaces
         self.frames = FrameStack(self.obs_spec.frames)
-        self.random_steps = 0 if greedy or settings.init_from else settings.warmup_steps
+        self.warmup_steps = 0 if greedy or settings.init_from else settings.warmup_steps
+        self.controller = Controller(settings.controller, plan.spaces) if settings.controller else None
+        self.advised_steps = 0 if greedy else IMITATED_WARMUPS * settings.warmup_steps
         self.policy, strategy, _, self.algorithm = build_agent(settings, plan.spaces, 0 if greedy else num_envs, rng)
         self.strategy: Exploration = Greedy(Context(plan.spaces, num_envs, rng)) if greedy else strategy
-        self.extras, self._algo_name = plan.extras, settings.algo_name
+        self.extras, self._algo_name = (
+            {name: plan.extras[name] for name in self.algorithm.extras if name in plan.extras},
+            settings.algo_name,
+        )
         self.strategy.eval()
         self._own_strategy = is_ours(self.strategy)
         self._tells_starts = self.policy.remembers or self.strategy.defines("on_episode_start")
@@ -62,25 +69,32 @@ class Actor:
             self.policy.set_state(orders.weights.policy)
             self.strategy.set_state(orders.weights.exploration)
 
-    def act(self, obs: np.ndarray, fresh: np.ndarray, timestep: int) -> dict[str, np.ndarray]:
+    def act(
+        self, obs: np.ndarray, fresh: np.ndarray, timestep: int, by_controller: bool = False
+    ) -> dict[str, np.ndarray]:
         """One step's columns, as `Schema.acted` lists them: new arrays of [N, ...]. `action` is in the model's units.
 
         `obs` is each env's newest frame, `fresh` says where it begins an episode, and `timestep` is the job's.
         """
         if torch.is_grad_enabled():  # a caller that turns them off around its loop saves doing so on each step
             with torch.no_grad():
-                return self.act(obs, fresh, timestep)
+                return self.act(obs, fresh, timestep, by_controller)
         if self._tells_starts and fresh.any():
             self.policy.reset(fresh)
             self.strategy.on_episode_start(fresh)
         seen, mask = self.frames.push(obs, fresh), self.obs_spec.mask(obs)
         choice: Choice
-        if timestep < self.random_steps:
+        advice = self._advice(obs, fresh, by_controller or timestep < self.advised_steps)
+        if by_controller:
+            choice = advice[ADVICE], np.zeros(self.num_envs)
+        elif timestep < self.warmup_steps and self.controller:
+            choice = self.controller.with_noise(advice[ADVICE], self.warmup_rng, mask)
+        elif timestep < self.warmup_steps:
             choice = self.action_spec.uniform(self.warmup_rng, self.num_envs, mask)
         else:
             self.strategy.before_compute_actions(timestep)
             choice = self.strategy.get_exploration_action(self._distribution(seen), timestep)
-        columns = self._legal(choice, mask)
+        columns = self._legal(choice, mask) | advice
         return columns | self._record(seen, columns["action"], fresh) if self.extras else columns
 
     def end_episodes(self, mask: np.ndarray) -> None:
@@ -94,6 +108,14 @@ class Actor:
         """A trajectory of its own envs as it is to be sent, once the strategy has seen it."""
         level = float(self.strategy.level(timestep))
         return self.strategy.postprocess_trajectory(trajectory._replace(exploration_level=level))
+
+    def _advice(self, obs: np.ndarray, fresh: np.ndarray, asked: bool) -> dict[str, np.ndarray]:
+        """What the controller would do, for the policy to imitate. No column if the run has no controller."""
+        if not self.controller:
+            return {}
+        spec = self.action_spec
+        action = self.controller(obs, fresh) if asked else np.zeros((len(obs), *spec.model_shape), spec.model_dtype)
+        return {ADVICE: action, ADVISED: np.full(len(obs), asked)}
 
     def _distribution(self, seen: np.ndarray) -> Distribution:
         if self._forward is None:

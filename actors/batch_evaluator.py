@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from torch import Tensor
 
+from rollcast.actors.controller import Controller
 from rollcast.actors.envs import atari
 from rollcast.actors.envs.batch import EnvBatch
 from rollcast.actors.envs.instance import globals_kept
@@ -23,17 +24,25 @@ from rollcast.system.clock import awake_seconds
 
 VECTOR_WIDENING = 4  # times `envs_per_worker`
 
+Choose = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+"""From each env's newest frame, and where it begins an episode (None for all), to actions in the model's units."""
+
 
 class GreedyActions:
     """A policy's greedy actions for batches of one shape. Preparing them takes longer than a short episode does."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
+        self._frames = FrameStack(policy.obs_spec.frames)
         self._forward: Callable[[np.ndarray], Tensor] | None = None
 
-    def __call__(self, obs: np.ndarray) -> np.ndarray:
-        self._forward = self._forward or self.policy.for_batches_like(obs, lambda each: each.mode())
-        return self.policy.action_spec.to_env_np(self._forward(obs).numpy())
+    def __call__(self, obs: np.ndarray, fresh: np.ndarray | None) -> np.ndarray:
+        if fresh is None:
+            self.policy.reset()
+            self._frames.clear()
+        seen = self._frames.push(obs, fresh)
+        self._forward = self._forward or self.policy.for_batches_like(seen, lambda each: each.mode())
+        return self._forward(seen).numpy()
 
 
 class Wave:
@@ -47,14 +56,13 @@ class Wave:
         self._losses = np.zeros(envs.count, np.int64)
         self.steps, self._stuck = 0, (-1, 0.0)  # the latter is the steps, and the time, when an env was first seen down
 
-    def play(self, greedy: GreedyActions, rng: np.random.Generator) -> Iterator[int]:
+    def play(self, choose: Choose, rng: np.random.Generator) -> Iterator[int]:
         """Yields the steps made, after the reset and after each step. If the env keeps failing it ends early."""
         obs, fresh = self.envs.reset(rng), None
-        frames, longest = FrameStack(greedy.policy.obs_spec.frames), 0
-        greedy.policy.reset()
+        to_env, longest = self.envs.spaces.action.to_env_np, 0
         yield 0
         while self.playing.any():
-            step = self.envs.step(greedy(frames.push(obs, fresh)), self.playing)
+            step = self.envs.step(to_env(choose(obs, fresh)), self.playing)
             obs, fresh, longest = step.obs, step.fresh, longest + 1
             counted = self.playing & step.valid
             np.add(self._rewards, step.reward, out=self._rewards, where=counted)
@@ -95,11 +103,10 @@ class Wave:
 class BatchEvaluator:
     """Episode n of a series is always played in wave n // width, on env n % width. That fixes its seed."""
 
-    def __init__(self, plan: Plan, indices: Sequence[int], monitor: Monitor, single: bool = False) -> None:
-        """`single` asks for single envs though there is a vector form."""
+    def __init__(self, plan: Plan, indices: Sequence[int], monitor: Monitor) -> None:
         self.plan, self.monitor = plan, monitor
         self.policy = build_adapted_policy(plan.settings, plan.spaces)
-        self.envs = EnvRecipe.for_evaluation(plan.env, plan.settings).build_batch(indices, monitor.restarts, single)
+        self.envs = EnvRecipe.for_evaluation(plan.env, plan.settings).build_batch(indices, monitor.restarts)
         self.width = self.envs.count
         self.begin(None)
 
@@ -124,12 +131,15 @@ class BatchEvaluator:
 
     def _play(self, request: Request) -> Iterator[int]:
         settings, numbers = self.plan.settings, request.numbers
-        self.policy.set_state(request.state)
-        greedy = GreedyActions(self.policy)
+        choose: Choose = GreedyActions(self.policy)
+        if request.state:
+            self.policy.set_state(request.state)
+        elif settings.controller:
+            choose = Controller(settings.controller, self.plan.spaces)
         while numbers:
             index, first = divmod(numbers.start, self.width)
             wave = Wave(self.envs, range(first, min(first + len(numbers), self.width)), settings)
-            yield from wave.play(greedy, seeds.wave_generator(request.seed, self.plan.epoch, request.series, index))
+            yield from wave.play(choose, seeds.wave_generator(request.seed, self.plan.epoch, request.series, index))
             if wave.playing.any():
                 self._results.given_up = True
                 return

@@ -11,7 +11,7 @@ from rollcast.policies.state import State
 class Request(NamedTuple):
     """Greedy episodes on frozen weights. An episode's seed follows from its series and its number."""
 
-    state: State
+    state: State  # with none, the run's controller plays
     series: int
     numbers: range
     seed: int  # that all series follow from

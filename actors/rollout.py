@@ -14,14 +14,25 @@ from rollcast.actors.episodes import Episodes
 from rollcast.actors.evaluation import Episode
 from rollcast.actors.monitor import RECENT_EPISODES, InstanceCounts, Monitor
 from rollcast.config import seeds
+from rollcast.data.fragments import Fragments
 from rollcast.data.plan import Plan
 from rollcast.data.trajectory import Orders, Trajectory
+from rollcast.protos.channel import most_rows
+
+
+def fitting_hindsight(parts: Sequence[Fragments], plan: Plan) -> Fragments | None:
+    """As much of it as one trajectory may carry."""
+    if not parts:
+        return None
+    row_bytes = sum(column.nbytes for column in plan.schema.columns.values())
+    fitting = Fragments.join(parts).head(2 * most_rows(plan.settings.capacity_steps, row_bytes))
+    return fitting if fitting.steps else None
 
 
 class Rollout:
     def __init__(self, plan: Plan, serial: int, indices: Sequence[int] = (), monitor: Monitor | None = None) -> None:
         settings = plan.settings
-        self.steps, self.monitor = 0, monitor or Monitor(settings.fault_limit)
+        self.plan, self.steps, self.monitor = plan, 0, monitor or Monitor(settings.fault_limit)
         indices = indices or range(settings.envs_per_worker or 1)
         self.envs = EnvRecipe.for_training(plan.env, settings).build_batch(indices, self.monitor.restarts)
         try:
@@ -93,7 +104,8 @@ class Rollout:
             "episode_step": self._count_steps(np.array(outcomes["fresh"])),
             "final_obs": np.concatenate(outcomes["final_obs"]),
         }
-        return Trajectory.of(arrays, steps_before=self.steps)
+        hindsight = fitting_hindsight([part for each in outcomes["hindsight"] for part in each], self.plan)
+        return Trajectory.of(arrays, hindsight=hindsight, steps_before=self.steps)
 
     def _count_steps(self, fresh_after: np.ndarray) -> np.ndarray:
         """Each step's place in its episode, from whether the step after it begins one. [T, N] -> [T, N]."""

@@ -7,6 +7,7 @@ import numpy as np
 from rollcast.data.trajectory import Trajectory
 
 NO_ROW = -1
+RETOLD = -1  # in place of an episode's number, for rows that no env made in this run
 
 
 class ChainEnds(NamedTuple):

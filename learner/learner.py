@@ -16,11 +16,11 @@ from rollcast.learner.engine import Engine
 from rollcast.learner.meter import Meter
 from rollcast.learner.pacing import Pacer
 from rollcast.learner.parts import Parts
-from rollcast.learner.replay import Replay, row_bytes
+from rollcast.learner.replay import Replay, replay_bytes, row_bytes
 from rollcast.learner.scaling.scales import Scales
 from rollcast.learner.schedule import Schedule
 from rollcast.policies.state import State
-from rollcast.protos.channel import MAX_TRAJECTORY_BYTES
+from rollcast.protos.channel import most_rows
 from rollcast.system.clock import awake_seconds
 
 ROUND_UPDATES = (8, 16)
@@ -49,12 +49,15 @@ class Learner:
         self.agent = agent = build_agent(settings, plan.spaces, 0, seeds.generator(settings.seed, "updates", 1))
         for module in (agent.policy, *agent.strategies):
             module.to(self.device).train()
-        self.replay = Replay(settings, plan.schema, self._replay_device(row_bytes(plan.schema)))
-        self.schedule = Schedule(settings, self.device)
+        self.replay = Replay(settings, plan.schema, self._replay_device(), plan.experience)
+        earlier_steps = plan.experience.steps if plan.experience else 0
+        self.schedule = Schedule(settings, self.device, earlier_steps)
         self.scales = Scales(agent.policy, self.replay, self.schedule, any(each.hopeful for each in agent.strategies))
         if plan.warm_start:
             agent.policy.set_state(plan.warm_start)
             self.scales.adopt()
+        if plan.experience:
+            self.scales.returns.observe_fragments("experience", plan.experience, 0)
         self.parts = Parts(agent.algorithm, self.schedule)
         self.attributes = Attributes(self.parts, self.device)
         self.engine = Engine(agent, self.parts.targets, self.replay, self.scales.returns)
@@ -65,9 +68,11 @@ class Learner:
         # A delayed actor's whole cycle is the least that can run. Two sizes of round make two graphs on CUDA.
         self.short_round = settings.actor_delay
         self.long_round = self.short_round * max(1, _round_updates(plan) // self.short_round)
-        self.pacer = Pacer(settings.samples_per_insert, settings.batch_size * self.short_round, settings.warmup_steps)
+        self.pacer = Pacer(
+            settings.samples_per_insert, settings.batch_size * self.short_round, settings.warmup_steps, earlier_steps
+        )
         # Every step may end an episode, and so bring a second observation.
-        self.max_trajectory_steps = min(settings.capacity_steps, MAX_TRAJECTORY_BYTES // row_bytes(plan.schema)) // 4
+        self.max_trajectory_steps = most_rows(settings.capacity_steps, row_bytes(plan.schema))
         self.updates = self.lost_steps = 0
         self.steps_seen: dict[str, int] = {}  # for each worker, where its next trajectory should begin
         self.notices: list[str] = []  # for the user; they leave with the next row of metrics
@@ -203,10 +208,10 @@ class Learner:
                 )
             self._untrained = []
 
-    def _replay_device(self, row_size: int) -> torch.device:
+    def _replay_device(self) -> torch.device:
         if self.device.type == "cuda":
             free, _ = torch.cuda.mem_get_info()
-            if row_size * self.settings.capacity_steps <= GPU_REPLAY_SHARE * free:
+            if replay_bytes(self.settings, self.plan.schema, self.plan.experience) <= GPU_REPLAY_SHARE * free:
                 return self.device
         return torch.device("cpu")
 

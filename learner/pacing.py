@@ -1,6 +1,7 @@
 """Keeps the samples trained on for each step stored inside a band. It counts, and never reads a clock."""
 
 CARRY_BATCHES = 64  # how much unused allowance the learner can save up
+CATCH_UP = 7  # steps of the user's earlier experience that are trained for with each new step, until all have been
 
 
 class Pacer:
@@ -12,18 +13,19 @@ class Pacer:
 
     COUNTERS = ("steps", "owed", "allowed")
 
-    def __init__(self, band: tuple[float, float], batch_size: int, warmup_steps: int) -> None:
+    def __init__(self, band: tuple[float, float], batch_size: int, warmup_steps: int, earlier_steps: int = 0) -> None:
         self.low, self.high = band
-        self.batch_size, self.warmup_steps = batch_size, warmup_steps
+        self.batch_size, self.warmup_steps, self.earlier_steps = batch_size, warmup_steps, earlier_steps
         self.steps = 0
         self.owed = 0.0
         self.allowed = 0.0
 
     def stored(self, steps: int) -> None:
+        counted = steps + min(CATCH_UP * steps, max(0, self.earlier_steps - CATCH_UP * self.steps))
         self.steps += steps
-        self.owed += self.low * steps
+        self.owed += self.low * counted
         carried = min(self.allowed, self.owed + CARRY_BATCHES * self.batch_size)
-        self.allowed = carried + self.high * steps
+        self.allowed = carried + self.high * counted
 
     def trained(self, batches: int) -> None:
         self.owed = max(0.0, self.owed - batches * self.batch_size)

@@ -10,6 +10,7 @@ from rollcast.learner.upload import upload
 
 FLOOR = 1e-6  # added to every error, so that no row is starved for good
 MEAN_SHARE = 0.1  # of the mean error is added too, so that no importance weight is huge
+BLOCK_LENGTHS = (32, 128)
 UNIFORM_TRIES = 4  # even if every episode has one step, only 1 sample in 16 then misses
 
 
@@ -17,17 +18,19 @@ class Priorities:
     """The rows are cut into blocks of one length: a draw picks a block by its sum, then a row in it.
 
     A row with priority 0 is not a step that can be trained on, and is never drawn with any weight.
+    The first `prior` rows, which fill whole blocks, are thinned so that they count for no more than all the others.
     """
 
-    def __init__(self, rows: int, alpha: float, beta: float, device: torch.device) -> None:
-        self.rows, self.alpha = rows, alpha
+    def __init__(self, rows: int, alpha: float, beta: float, device: torch.device, prior: int = 0) -> None:
+        self.rows, self.alpha, self.prior = rows, alpha, prior
         self.beta = torch.tensor(beta, device=device)  # a recorded draw follows it
-        self.block_length = 32 if rows <= 2**21 else 128
+        self.block_length = BLOCK_LENGTHS[rows > 2**21]
         self.blocks = torch.zeros(math.ceil(rows / self.block_length), self.block_length, device=device)
         self.values = self.blocks.view(-1)  # already raised to alpha
         self.sums = torch.zeros(len(self.blocks), dtype=torch.float64, device=device)
         self.highest = torch.ones((), device=device)
         self._extent, self._filled = 0, torch.zeros((), dtype=torch.float64, device=device)  # the rows ever entered
+        self._thinning = torch.ones_like(self.sums if prior else self._filled)  # of each block
 
     def enter(self, rows: np.ndarray, live: np.ndarray) -> None:
         """Gives the highest priority so far to the rows that are `live`, and 0 to the others."""
@@ -46,7 +49,7 @@ class Priorities:
         """Rows and their importance weights, whose mean is 1. [B], [B]."""
         if not self.alpha:
             return self._draw_uniformly(count)
-        running = self.sums.cumsum(0)
+        running = (self.sums * self._thinning if self.prior else self.sums).cumsum(0)
         target = torch.rand(count, dtype=torch.float64, device=running.device) * running[-1]
         block = torch.searchsorted(running, target, right=True).clamp(max=len(running) - 1)
         within = self.blocks.index_select(0, block).cumsum(1)
@@ -74,7 +77,7 @@ class Priorities:
         Its places are one random point, moved by shifts that all the samples share, so each is uniform by itself.
         """
         points = torch.rand(count + UNIFORM_TRIES, dtype=torch.float64, device=self.values.device)
-        places = ((points[:count] + points[count:, None]).frac() * self._filled).long()
+        places = self._spread((points[:count] + points[count:, None]).frac()).long()
         live = self.values.index_select(0, places.view(-1)).view_as(places).bool()
         rows = places[-1]
         for earlier in reversed(range(UNIFORM_TRIES - 1)):
@@ -82,10 +85,20 @@ class Priorities:
         weight = self.values.index_select(0, rows).sign()
         return rows, weight / weight.mean().clamp(min=1e-30)
 
+    def _spread(self, points: Tensor) -> Tensor:
+        """From [0, 1) over the rows."""
+        if not self.prior:
+            return points * self._filled
+        spared = self.prior * (1 - self._thinning[0])
+        along = points * (self._filled - spared)
+        return torch.minimum(along / self._thinning[0], along + spared)
+
     def _extend(self, rows: int) -> None:
         if rows > self._extent:
             self._extent = rows
             self._filled.fill_(rows)
+            if rows > self.prior > 0:
+                self._thinning[: self.prior // self.block_length] = min(1.0, rows / self.prior - 1)
 
     def _refresh(self, blocks: Tensor) -> None:
         # Summed afresh, not adjusted by a difference, so that rounding never builds up.

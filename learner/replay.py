@@ -6,6 +6,8 @@ env's newest step, whose outcome is still to arrive. A row is always older than 
 overwritten first: no chain crosses the write head. With frame stacking a row holds one frame, and also points back.
 
 Each row knows its place in its episode, and its episode's number: the serial number of its chain's first row.
+
+The user's earlier experience lies before the ring, in rows that have no serial number and are never overwritten.
 """
 
 from collections.abc import Hashable, Mapping
@@ -16,12 +18,13 @@ import torch
 from torch import Tensor
 
 from rollcast.config.settings import Settings
+from rollcast.data.fragments import Fragments
 from rollcast.data.schema import Column, Schema
 from rollcast.data.sequences import SequenceBatch
 from rollcast.data.trajectory import Trajectory
 from rollcast.errors import BadData
-from rollcast.learner.chains import NO_ROW, ChainEnds, link
-from rollcast.learner.priorities import Priorities
+from rollcast.learner.chains import NO_ROW, RETOLD, ChainEnds, link
+from rollcast.learner.priorities import BLOCK_LENGTHS, Priorities
 from rollcast.learner.upload import upload
 
 
@@ -43,11 +46,23 @@ def row_bytes(schema: Schema) -> int:
     return sum(column.nbytes for column in row_columns(schema).values()) + 5  # a priority, and whether it is passable
 
 
+def experience_rows(experience: Fragments | None) -> int:
+    """That it takes up: whole blocks of priorities."""
+    return -(-len(experience.obs) // BLOCK_LENGTHS[-1]) * BLOCK_LENGTHS[-1] if experience else 0
+
+
+def replay_bytes(settings: Settings, schema: Schema, experience: Fragments | None) -> int:
+    return row_bytes(schema) * (settings.capacity_steps + experience_rows(experience))
+
+
 class Replay:
     COUNTERS = ("written",)
 
-    def __init__(self, settings: Settings, schema: Schema, device: torch.device) -> None:
+    def __init__(
+        self, settings: Settings, schema: Schema, device: torch.device, experience: Fragments | None = None
+    ) -> None:
         self.capacity, self.n_step = settings.capacity_steps, settings.n_step
+        self.start = experience_rows(experience)  # the ring's first place
         self.obs_spec, self.device = schema.spaces.obs, device
         self.stored, self.extras = tuple(schema.stored), tuple(schema.extras)
         self.columns = {name: self._column(each.dtype, *each.shape) for name, each in row_columns(schema).items()}
@@ -56,30 +71,41 @@ class Replay:
         # 1 where a window may run on through the step, as judged when the row was last trained on
         self.passable = self._column("uint8") if settings.cuts_traces else None
         self._head = torch.zeros((), dtype=torch.int64, device=device)  # where the next row goes, for a graph to read
-        self.priorities = Priorities(self.capacity, settings.priority_alpha, settings.priority_beta, device)
-        self.written = 0  # rows ever written; a row's serial number, modulo the capacity, is its place
+        self.priorities = Priorities(
+            len(self.next), settings.priority_alpha, settings.priority_beta, device, self.start
+        )
+        self.written = 0  # rows ever written to the ring; they are numbered in that order
         self.ready = False  # whether there is a row to draw
         self._ends: dict[Hashable, ChainEnds] = {}  # for each stream
+        if experience:
+            self.next[: self.start] = torch.arange(self.start)
+            self._put(experience, np.arange(len(experience.obs)))
+
+    def place(self, serial: Any) -> Any:
+        return self.start + serial % self.capacity
 
     def insert(self, stream: Hashable, trajectory: Trajectory) -> None:
         """Adds the next trajectory of a stream."""
-        first, count = self.written, trajectory.steps + len(trajectory.final_obs)
-        if count > self.capacity:
+        if trajectory.rows > self.capacity:
             raise BadData("the trajectory is larger than replay")
+        if hindsight := trajectory.hindsight:
+            self._put(hindsight, self.place(self.written + np.arange(len(hindsight.obs))))
+            self.written += len(hindsight.obs)
+        first, count = self.written, trajectory.steps + len(trajectory.final_obs)
         links, self._ends[stream] = link(trajectory, self._ends.get(stream), first, first + count - self.capacity)
         own = np.arange(first, first + count)
         inside, joins = (links.previous >= first) & (links.previous != own), links.previous < first
         following, joined = own.copy(), links.previous[joins]
         following[links.previous[inside] - first] = own[inside]
-        columns = {"episode": links.episode, "episode_step": links.episode_step, "next": following % self.capacity}
+        columns = {"episode": links.episode, "episode_step": links.episode_step, "next": self.place(following)}
         if self.obs_spec.frames > 1:
-            columns["previous"] = links.previous % self.capacity
-            self._head.fill_((first + count) % self.capacity)
+            columns["previous"] = self.place(links.previous)
+            self._head.fill_(self.place(first + count))
         self._append(trajectory, columns)
-        self.set_pointers(joined, own[joins] % self.capacity)
+        self.set_pointers(joined, self.place(own[joins]))
 
         live = np.concatenate([np.ones(len(joined), bool), following != own])
-        self.priorities.enter(np.concatenate([joined, own]) % self.capacity, live)
+        self.priorities.enter(self.place(np.concatenate([joined, own])), live)
         self.ready = self.ready or bool(live.any())
 
     def close(self, stream: Hashable) -> None:
@@ -136,7 +162,8 @@ class Replay:
 
     @property
     def held(self) -> int:
-        return min(self.written, self.capacity)
+        """The places that have been written."""
+        return self.start + min(self.written, self.capacity)
 
     @property
     def oldest(self) -> int:
@@ -149,14 +176,14 @@ class Replay:
         return serials[serials != NO_ROW]
 
     def pointers(self, serials: np.ndarray) -> np.ndarray:
-        return self.next.index_select(0, self._tensor(serials % self.capacity)).numpy(force=True)
+        return self.next.index_select(0, self._tensor(self.place(serials))).numpy(force=True)
 
     def set_pointers(self, serials: np.ndarray, places: np.ndarray) -> None:
-        self.next.index_copy_(0, self._tensor(serials % self.capacity), self._tensor(places.copy()))
+        self.next.index_copy_(0, self._tensor(self.place(serials)), self._tensor(places.copy()))
 
     def read_rows(self, first: int, count: int) -> dict[str, np.ndarray]:
         """A copy of each column, from the serial number `first` on."""
-        places = self._tensor(np.arange(first, first + count) % self.capacity)
+        places = self._tensor(self.place(np.arange(first, first + count)))
         return {name: column.index_select(0, places).numpy(force=True) for name, column in self.columns.items()}
 
     def write_rows(self, first: int, columns: Mapping[str, np.ndarray]) -> None:
@@ -168,7 +195,7 @@ class Replay:
         live = self.is_step()
         self.priorities.load(live.float() if priorities is None else self._tensor(priorities[: len(live)].copy()))
         self.ready = bool(live.any())
-        self._head.fill_(self.written % self.capacity)
+        self._head.fill_(self.place(self.written))
 
     def _stacks(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The rows of each frame, [B, S] -> [B, S, frames], and whether none has been overwritten, [B]."""
@@ -177,7 +204,27 @@ class Replay:
             chain.insert(0, _gather(self.columns["previous"], chain[0]))
         stacks = torch.stack(chain, dim=-1)
         age = (stacks[:, 0] - self._head) % self.capacity  # a window's later frames are safe if its first are
+        age = age * (stacks[:, 0] >= self.start) if self.start else age
         return stacks, (age[:, :-1] <= age[:, 1:]).all(dim=1)
+
+    def _put(self, fragments: Fragments, places: np.ndarray) -> None:
+        """Writes each of their observations as a row. What they do not say of a step is zero."""
+        steps, along, own = fragments.is_step, fragments.places, np.arange(len(places))
+        given = {
+            "obs": (places, self._bytes(fragments.obs)),
+            "action": (places[steps], fragments.action),
+            "reward": (places[steps], fragments.reward),
+            "terminal": (places[~steps], fragments.terminated),
+            "episode": (places, np.full(len(places), RETOLD)),
+            "episode_step": (places, along.astype(np.int32)),
+            "next": (places, places[own + steps]),
+            "previous": (places, places[own - (along > 0)]),
+        }
+        for name, column in (self.columns | ({} if self.passable is None else {"passable": self.passable})).items():
+            column.index_fill_(0, self._tensor(places), 0)
+            if name in given:
+                column.index_copy_(0, *(self._tensor(np.require(each, requirements="W")) for each in given[name]))
+        self.priorities.enter(places, steps)
 
     def _append(self, trajectory: Trajectory, links: dict[str, np.ndarray]) -> None:
         """Writes the steps, then the final observations."""
@@ -194,6 +241,7 @@ class Replay:
         start = first % self.capacity
         room = self.capacity - start
         ring: Any = column if column.is_cuda else column.numpy()  # NumPy copies a few rows several times faster
+        ring = ring[self.start :]
         source = self._tensor(np.require(values, requirements="W")) if column.is_cuda else values
         ring[start : start + len(values)] = source[:room]
         if len(values) > room:
@@ -204,8 +252,8 @@ class Replay:
 
     def _column(self, dtype: str, *shape: int) -> Tensor:
         if self.device.type == "cpu":  # NumPy's zeros take memory only as they are written
-            return torch.from_numpy(np.zeros((self.capacity, *shape), dtype))
-        return torch.zeros(self.capacity, *shape, dtype=getattr(torch, dtype), device=self.device)
+            return torch.from_numpy(np.zeros((self.start + self.capacity, *shape), dtype))
+        return torch.zeros(self.start + self.capacity, *shape, dtype=getattr(torch, dtype), device=self.device)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return upload(array, self.device)

@@ -40,6 +40,11 @@ class Endpoint:
     certificate: bytes | None = field(default=None, repr=False)  # the only one that a worker trusts
 
 
+def most_rows(capacity: int, row_bytes: int) -> int:
+    """The steps of one trajectory. Each may bring a last observation, and twice as many rows may come in hindsight."""
+    return min(capacity, MAX_TRAJECTORY_BYTES // row_bytes) // 4
+
+
 def listen(server: grpc.aio.Server, host: str, token: str) -> Endpoint:
     """Opens a free port: in the clear on loopback, and anywhere else with TLS, under a certificate of its own."""
     name = f"[{host}]" if ":" in host else host

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
+from rollcast.data.fragments import Fragments
 from rollcast.data.trajectory import ARRAYS, NUMBERS, Trajectory
 from rollcast.errors import BadData
 from rollcast.protos import stream_pb2
 
 DTYPES = frozenset(np.dtype(code).name for code in "?bhiqBHIQefd")
 MAX_RANK = 16
+HINDSIGHT = tuple(f"hindsight.{name}" for name in Fragments._fields)
 
 
 def check_array(name: str, dtype: str, shape: tuple[int, ...], data: bytes) -> None:
@@ -22,7 +24,8 @@ def check_array(name: str, dtype: str, shape: tuple[int, ...], data: bytes) -> N
 
 def encode_trajectory(trajectory: Trajectory, sequence: int) -> stream_pb2.Trajectory:
     message = stream_pb2.Trajectory(sequence=sequence, **{name: getattr(trajectory, name) for name in NUMBERS})
-    for name, array in trajectory.arrays().items():
+    hindsight = dict(zip(HINDSIGHT, trajectory.hindsight, strict=True)) if trajectory.hindsight else {}
+    for name, array in (trajectory.arrays() | hindsight).items():
         field = message.arrays[name]
         field.dtype, field.data = array.dtype.name, array.tobytes()
         field.shape.extend(array.shape)
@@ -38,4 +41,5 @@ def decode_trajectory(message: stream_pb2.Trajectory) -> Trajectory:
         arrays[name] = np.frombuffer(data, dtype).reshape(shape)
     if missing := set(ARRAYS) - arrays.keys():
         raise BadData(f"the trajectory has no {min(missing)}")
-    return Trajectory.of(arrays, **{name: getattr(message, name) for name in NUMBERS})
+    hindsight = Fragments._make(map(arrays.pop, HINDSIGHT)) if arrays.keys() >= set(HINDSIGHT) else None
+    return Trajectory.of(arrays, hindsight=hindsight, **{name: getattr(message, name) for name in NUMBERS})

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rollcast.data.sequences import SequenceBatch
     from rollcast.errors import RollcastError, RunFailed, UsageError
     from rollcast.evaluation.scoring import evaluate
+    from rollcast.experience.stored import episodes
     from rollcast.exploration.strategy import Context, Exploration
     from rollcast.job.training import resume, train
     from rollcast.learner.algorithms.ddpg import D4PG, DDPG, TD3
@@ -58,6 +59,7 @@ __all__ = [
     "SquashedGaussian",
     "UsageError",
     "VTrace",
+    "episodes",
     "evaluate",
     "load_policy",
     "local_ray",
@@ -95,6 +97,7 @@ _HOMES = {
     "TD3": "learner.algorithms.ddpg",
     "UsageError": "errors",
     "VTrace": "learner.algorithms.vtrace",
+    "episodes": "experience.stored",
     "evaluate": "evaluation.scoring",
     "load_policy": "results.policy_file",
     "local_ray": "cluster.local_ray",

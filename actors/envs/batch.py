@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from rollcast.actors.envs.infos import EpisodeInfo
+from rollcast.data.fragments import Fragments
 from rollcast.policies.spaces import Spaces
 
 DEFAULT_FPS = 30
@@ -20,6 +21,7 @@ class Step(NamedTuple):
     fresh: np.ndarray  # [N] True where `obs` begins an episode. Without an end, the last was lost to a fault.
     final_obs: np.ndarray  # [E, ...] of the envs that ended, in order
     infos: Sequence[EpisodeInfo]  # [E] likewise
+    hindsight: Sequence[Fragments] = ()
 
 
 class EnvBatch(Protocol):

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rollcast.actors.envs.hindsight import Relabeller
 from rollcast.actors.envs.infos import InfoTotals
 from rollcast.errors import BadData, UsageError
 from rollcast.policies.observations import MASK_KEY, ObsSpec
@@ -17,8 +18,8 @@ from rollcast.policies.spaces import Spaces
 class EnvInstance:
     """An observation that it returns is laid out as `spaces.obs` says, but may be the env's own array."""
 
-    def __init__(self, env: gym.Env) -> None:
-        self.env = env
+    def __init__(self, env: gym.Env, hindsight: bool = False) -> None:
+        self.env, self.hindsight = env, hindsight
         self.info = InfoTotals()
         self._read_spaces(info_mask=False)
         self._started = False
@@ -30,21 +31,28 @@ class EnvInstance:
                 raise UsageError("reset must return (observation, info), with info a dict.")
             self._read_spaces(MASK_KEY in (start[1] or {}))
             self._started = True
-        return self.spec.pack(start[0], start[1] or {})
+        obs = self.spec.pack(start[0], start[1] or {})
+        if self.relabeller:
+            self.relabeller.begin(obs, seed)
+        return obs
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
+        raw, reward, terminated, truncated, info = self.env.step(action)
+        obs, reward = raw, reward if isinstance(reward, float | int) else np.asarray(reward).item()
         if info:
             self.info.add(info)
         if terminated or truncated:
             obs = self.spec.pack(obs, with_mask(info or {}, self.spec))
         elif getattr(obs, "dtype", type(obs)) is not self._plain or getattr(obs, "shape", ()) != self.spec.shape:
             obs = self.spec.pack(obs, info or {})
-        return obs, reward if isinstance(reward, float | int) else np.asarray(reward).item(), terminated, truncated
+        if self.relabeller:
+            self.relabeller.add(action, obs, (raw, reward, terminated, truncated, info))
+        return obs, reward, terminated, truncated
 
     def _read_spaces(self, info_mask: bool) -> None:
         self.spaces = Spaces.of(self.env.observation_space, self.env.action_space, info_mask)
         self.spec = spec = self.spaces.obs
+        self.relabeller = Relabeller(self.env, self.spaces) if self.hindsight else None
         # What needs no conversion. A Discrete observation is often a Python int.
         self._plain: Any = (
             ... if spec.packed else int if (spec.shape, spec.dtype) == ((), "int64") else np.dtype(spec.dtype)

@@ -38,10 +38,11 @@ class EnvRecipe(NamedTuple):
     kwargs: dict[str, Any]
     wrappers: tuple[Any, ...] = ()
     scoring: bool = False  # Atari is then played in whole games with true scores, whatever helps in training
+    hindsight: bool = False
 
     @classmethod
     def for_training(cls, source: EnvSource, settings: "Settings") -> "EnvRecipe":
-        return cls(source, settings.env_kwargs, settings.wrappers)
+        return cls(source, settings.env_kwargs, settings.wrappers, hindsight=bool(settings.hindsight))
 
     @classmethod
     def for_evaluation(cls, source: EnvSource, settings: "Settings") -> "EnvRecipe":
@@ -61,6 +62,8 @@ class EnvRecipe(NamedTuple):
         """Whether a registered vector env can stand in for a batch of this one."""
         spec = find_env(self.source)
         if not isinstance(spec, EnvSpec) or not spec.vector_entry_point or spec.additional_wrappers or self.wrappers:
+            return False
+        if self.hindsight:
             return False
         if atari.is_atari(spec):
             return True
@@ -111,7 +114,7 @@ class EnvRecipe(NamedTuple):
         first = self.build(indices[0])
         if isinstance(first, gym.vector.VectorEnv):
             return NativeBatch(first)
-        return SerialBatch(first, [partial(self.build, index) for index in indices], indices, restarts)
+        return SerialBatch(first, [partial(self.build, index) for index in indices], indices, restarts, self.hindsight)
 
     def _build_vector(self, spec: EnvSpec, count: int) -> NativeBatch:
         if not atari.is_atari(spec):

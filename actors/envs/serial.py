@@ -15,6 +15,7 @@ from rollcast.actors.envs.instance import EnvInstance, check_values, env_actions
 from rollcast.actors.envs.layers import time_limit_of
 from rollcast.actors.envs.restarts import GOOD_SPELL_SECONDS, EnvFault, RestartPolicy
 from rollcast.config.seeds import draw_seed
+from rollcast.data.fragments import Fragments
 from rollcast.errors import BadData, UsageError
 from rollcast.system.clock import awake_seconds
 
@@ -32,16 +33,17 @@ class SerialBatch:
         builders: Sequence[Callable[[], gym.Env]],
         indices: Sequence[int],
         restarts: RestartPolicy | None = None,
+        hindsight: bool = False,
     ) -> None:
         """`first` has been built already, by the first of `builders`."""
         self.count, self.builders, self.indices, self.restarts = len(builders), builders, indices, restarts
         self.instances: list[EnvInstance] = []
-        self.steps = 0
+        self.steps, self.hindsight = 0, hindsight
         self._down: dict[int, float] = {}  # the envs that are closed, with when each is to start again
         self._blank: Any = None  # a good observation to stand in for a bad one, since the policy acts for every env
         try:
-            self.instances.append(_admit(first))
-            self.instances.extend(_admit(build()) for build in builders[1:])
+            self.instances.append(_admit(first, hindsight))
+            self.instances.extend(_admit(build(), hindsight) for build in builders[1:])
         except BaseException:
             self.close()
             raise
@@ -77,11 +79,11 @@ class SerialBatch:
         except BadData:
             self._drop_bad_values(stepped, reward, ends)
         valid, fresh = self._up(), ends[0] | ends[1]
-        final_obs = self._obs[fresh]
+        final_obs, hindsight = self._obs[fresh], self._relabelled(valid) if self.hindsight else ()
         infos = [self._next_episode(place) for place in np.flatnonzero(fresh).tolist()] if len(final_obs) else ()
         for place, obs in self._start_those_due().items() if self._down else ():
             self._obs[place], fresh[place] = obs, True
-        return Step(self._obs.copy(), reward, ends[0], ends[1], valid, fresh, final_obs, infos)
+        return Step(self._obs.copy(), reward, ends[0], ends[1], valid, fresh, final_obs, infos, hindsight)
 
     def info_so_far(self, env: int) -> EpisodeInfo:
         return self.instances[env].info.take()
@@ -100,6 +102,10 @@ class SerialBatch:
 
     def _up(self) -> np.ndarray:
         return np.array([place not in self._down for place in range(self.count)]) if self._down else self._all
+
+    def _relabelled(self, valid: np.ndarray) -> list[Fragments]:
+        relabellers = (self.instances[place].relabeller for place in np.flatnonzero(valid))
+        return [fragments for each in relabellers if each and (fragments := each.take())]
 
     def _step_each(self, actions: Any, chosen: np.ndarray, reward: np.ndarray, ends: np.ndarray) -> Sequence[int]:
         obs, instances = self._obs, self.instances
@@ -145,7 +151,8 @@ class SerialBatch:
             return None
         try:
             if place in self._down:
-                self.instances[place], self._started_at[place] = _admit(self.builders[place]()), awake_seconds()
+                self.instances[place] = _admit(self.builders[place](), self.hindsight)
+                self._started_at[place] = awake_seconds()
                 del self._down[place]
             instance = self.instances[place]
             instance.info.take()
@@ -177,11 +184,11 @@ class SerialBatch:
         return None
 
 
-def _admit(env: gym.Env) -> EnvInstance:
+def _admit(env: gym.Env, hindsight: bool) -> EnvInstance:
     if id(env.unwrapped) in _open_envs:
         raise UsageError("The factory gave the same env twice. It must build a new one each time it is called.")
     try:
-        instance = EnvInstance(env)
+        instance = EnvInstance(env, hindsight)
     except UsageError:
         with suppress(Exception):
             env.close()

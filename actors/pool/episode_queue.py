@@ -14,6 +14,7 @@ class EpisodeQueue:
     def __init__(self, plan: Plan, request: Request | None) -> None:
         self.plan, self.most_at_once = plan, request and request.most_at_once
         self.seed, self.series = (request.seed, request.series) if request else (0, 0)
+        self.by_controller = bool(request and not request.state)
         self.waiting = deque(request.numbers if request else ())
         self.playing = 0
         self.results = Results()

@@ -17,6 +17,7 @@ from rollcast.actors.pool.episode_queue import EpisodeQueue
 from rollcast.actors.pool.lane import Lane, side_by_side
 from rollcast.actors.pool.pool import SimulatorPool, Task
 from rollcast.actors.pool.simulator import Act, Reset, Transition
+from rollcast.actors.rollout import fitting_hindsight
 from rollcast.config.seeds import draw_seed
 from rollcast.data.plan import Plan
 from rollcast.data.trajectory import Orders, Trajectory, Weights
@@ -80,11 +81,13 @@ class PoolRollout:
         self._quota, timestep = 0, orders.env_steps + orders.trajectory_steps
         for lane in self.lanes.values():  # in the order of the instances, and not of their answers
             self.monitor.episodes.extend(lane.episodes)
+        results = (row[2] for lane in self.lanes.values() for row in lane.rows)
+        hindsight = fitting_hindsight([each.hindsight for each in results if each.hindsight], self.plan)
         trajectory = side_by_side([lane.take_trajectory(timestep) for lane in self.lanes.values()])
         if trajectory is None:
             return None
         before, self.steps = self.steps, self.steps + trajectory.steps
-        return trajectory._replace(weights_version=orders.weights_version, steps_before=before)
+        return trajectory._replace(hindsight=hindsight, weights_version=orders.weights_version, steps_before=before)
 
     @torch.no_grad()
     def tend(self) -> None:
@@ -104,7 +107,7 @@ class PoolRollout:
 
     def begin(self, request: Request | None) -> None:
         self.queue = EpisodeQueue(self.plan, request)
-        if request:
+        if request and request.state:
             next(iter(self.lanes.values())).greedy.policy.set_state(request.state)
 
     @torch.no_grad()
@@ -202,7 +205,7 @@ class PoolRollout:
         self, lane: Lane, actor: Actor, obs: np.ndarray, place: int, kept: bool = True, last: bool = False
     ) -> Generator[Act, Any, Transition]:
         obs, timestep = obs[None], self._orders.env_steps + lane.used * len(self.pool.instances)
-        acted = actor.act(obs, _FLAGS[place == 0], timestep)
+        acted = actor.act(obs, _FLAGS[place == 0], timestep, actor.greedy and self.queue.by_controller)
         result: Transition = yield Act(env_actions(actor.action_spec.to_env_np(acted["action"]))[0], last)
         lane.used += 1
         if kept:

@@ -16,6 +16,7 @@ from rollcast.actors.envs.infos import EpisodeInfo
 from rollcast.actors.envs.instance import EnvInstance, check_values, seed_globals
 from rollcast.actors.envs.recipe import EnvRecipe
 from rollcast.actors.envs.restarts import EnvFault
+from rollcast.data.fragments import Fragments
 from rollcast.system.working_folder import pinned_folder
 
 UNREADABLE = "unreadable"  # a kind of fault
@@ -41,6 +42,7 @@ class Transition(NamedTuple):
     terminated: bool
     truncated: bool
     info: EpisodeInfo | None  # with an episode's last step
+    hindsight: Fragments | None = None
 
 
 class Interrupted(BaseException):
@@ -65,7 +67,7 @@ def main(commands: int, output: int) -> NoReturn:
 
 def serve(recipe: EnvRecipe, index: int, connection: Connection) -> None:
     with closing(recipe.build(index)) as env, interruptible():
-        instance = EnvInstance(env)
+        instance = EnvInstance(env, recipe.hindsight)
         while True:
             try:
                 command = connection.recv()
@@ -96,7 +98,8 @@ def _answer(instance: EnvInstance, command: Reset | Act) -> Any:
     obs, reward, terminated, truncated = instance.step(command.action)
     check_values(instance.spec, obs := np.asarray(obs), reward)
     info = instance.info.take() if terminated or truncated or command.last else None
-    return Transition(obs, float(reward), bool(terminated), bool(truncated), info)
+    hindsight = instance.relabeller.take() if instance.relabeller else None
+    return Transition(obs, float(reward), bool(terminated), bool(truncated), info, hindsight)
 
 
 def _take_over(output: int) -> None:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from rollcast.algorithm.interface import Outcome
 from rollcast.data.sequences import SequenceBatch
 from rollcast.learner.algorithms.critic import CriticAlgorithm
+from rollcast.learner.algorithms.imitation import distance, with_imitation
 from rollcast.learner.algorithms.td import Examples, n_step
 from rollcast.learner.optimizer import Adam
 from rollcast.learner.target import Target
@@ -58,7 +59,8 @@ class DDPG(CriticAlgorithm):
             unsquashed, _ = self.model.network(examples.obs)
             value = critics.returns.mean(critics(examples.obs, unsquashed.tanh(), count=1))
             loss = -(value.squeeze(1) * examples.weight).mean()
-            self.actor_optimizer.minimize(loss + saturation_cost(unsquashed))
+            cost = loss + saturation_cost(unsquashed)
+            self.actor_optimizer.minimize(with_imitation(cost, self, examples, distance, unsquashed))
             outcome.metrics["actor_loss"] = loss.detach()
             return outcome._replace(regrets=value.detach().squeeze(1) - outcome.metrics["q"][:, 0])
         return outcome

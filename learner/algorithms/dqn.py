@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rollcast.algorithm.interface import Algorithm, Outcome
 from rollcast.data.sequences import SequenceBatch
+from rollcast.learner.algorithms.imitation import margin_shortfall, with_imitation
 from rollcast.learner.algorithms.td import (
     TD_SETTINGS,
     Examples,
@@ -68,15 +69,21 @@ class DQN(Algorithm):
         model, (outputs, _) = self.model, self.model.outputs(examples.obs)
         estimate = (outputs * examples.action).sum(dim=2)
         loss, errors = td_loss(estimate, examples, self.settings.huber_delta)
-        self.optimizer.minimize(loss)
-        metrics = critic_metrics(loss, estimate, examples, model.returns)
         masks = [mask] if (mask := model.mask(examples.obs)) is not None else []
+        self.optimizer.minimize(with_imitation(loss, self, examples, self.shortfall, outputs, *masks))
+        metrics = critic_metrics(loss, estimate, examples, model.returns)
         return Outcome(metrics, errors, partial(self.regrets, outputs, metrics["q"], *masks))
 
     def regrets(self, outputs: Tensor, q: Tensor, mask: Tensor | None = None) -> Tensor:
         """How much less each action taken, whose value is `q`, is worth than the best. [B]."""
-        best = BestAction(self.model.returns.mean(self.model.combine(outputs)), mask).values.amax(dim=1)
-        return best - mean_of_members(q)
+        return self._values(outputs, mask).amax(dim=1) - mean_of_members(q)
+
+    def shortfall(self, advice: Tensor, outputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        """How far a controller's action is from being clearly the best. [B]."""
+        return margin_shortfall(advice, self._values(outputs, mask))
+
+    def _values(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return BestAction(self.model.returns.mean(self.model.combine(outputs)), mask).values
 
 
 class Rainbow(DQN):

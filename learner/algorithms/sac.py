@@ -10,6 +10,7 @@ from torch import nn
 from rollcast.algorithm.interface import Outcome
 from rollcast.data.sequences import SequenceBatch
 from rollcast.learner.algorithms.critic import CriticAlgorithm
+from rollcast.learner.algorithms.imitation import distance, with_imitation
 from rollcast.learner.algorithms.td import Examples, n_step
 from rollcast.learner.optimizer import Adam
 from rollcast.policies.models import GaussianModel
@@ -48,11 +49,13 @@ class SAC(CriticAlgorithm):
         outcome = self.update_critics(examples)
         if self.actor_is_due:
             critics, temperature = self.model.critics, self.log_temperature.detach().exp()
-            action, log_prob = self.model(examples.obs)[0].sample_with_log_prob()
+            policy = self.model(examples.obs)[0]
+            action, log_prob = policy.sample_with_log_prob()
             value = critics.returns.mean(critics(examples.obs, action)).amin(dim=1)
             loss = ((temperature * log_prob - value) * examples.weight).mean()
             entropy = -log_prob.detach().mean()
-            self.actor_optimizer.minimize(loss + self.log_temperature * (entropy - self.target_entropy))
+            cost = loss + self.log_temperature * (entropy - self.target_entropy)
+            self.actor_optimizer.minimize(with_imitation(cost, self, examples, distance, policy.mean))
             outcome.metrics.update(actor_loss=loss.detach(), entropy=entropy, temperature=temperature)
             return outcome._replace(regrets=value.detach() - outcome.metrics["q"].amin(dim=1))
         return outcome

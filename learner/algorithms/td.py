@@ -1,6 +1,7 @@
 """Temporal-difference maths. A return is written in a last dimension Z: one number, or logits over atoms."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -31,6 +32,7 @@ class Batch(NamedTuple):
     discount: Tensor  # [B] gamma**k; zero after termination, but not after a time limit
     next_obs: Tensor  # [B, ...]
     weight: Tensor  # [B]
+    extras: Mapping[str, Tensor] = {}  # [B, ...] each, of the first step
 
 
 class Examples(NamedTuple):
@@ -38,6 +40,7 @@ class Examples(NamedTuple):
     action: Tensor  # [B, ...] as the critic takes it
     target: Tensor  # [B, K or 1, Z] the return to learn: one number, or probabilities over atoms
     weight: Tensor  # [B]
+    extras: Mapping[str, Tensor] = {}
 
 
 def n_step(windows: SequenceBatch, gamma: Tensor | float) -> Batch:
@@ -50,6 +53,7 @@ def n_step(windows: SequenceBatch, gamma: Tensor | float) -> Batch:
         discount=gamma ** windows.taken.sum(dim=1) * ~windows.terminated,
         next_obs=windows.obs[:, -1].contiguous(),
         weight=windows.weight,
+        extras={name: each[:, 0] for name, each in windows.extras.items()},
     )
 
 
@@ -60,7 +64,7 @@ def bootstrap(batch: Batch, following: Tensor, returns: Returns) -> Examples:
         target = torch.addcmul(reward, discount, following)
     else:
         target = project(torch.addcmul(reward, discount, returns.support), following.softmax(dim=-1), returns.limit)
-    return Examples(batch.obs, batch.action, target, batch.weight)
+    return Examples(batch.obs, batch.action, target, batch.weight, batch.extras)
 
 
 def td_loss(estimate: Tensor, examples: Examples, huber_delta: float | None) -> tuple[Tensor, Tensor]:

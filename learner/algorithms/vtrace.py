@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rollcast.algorithm.interface import Algorithm, Outcome
 from rollcast.data.sequences import SequenceBatch
+from rollcast.learner.algorithms.imitation import surprise, with_imitation
 from rollcast.learner.optimizer import Adam
 from rollcast.learner.regulariser import noise_share
 from rollcast.policies.distributions import Categorical
@@ -74,7 +75,9 @@ class VTrace(Algorithm):
         actor_loss = -(advantages * log_prob * share).sum()
         entropy = (policy.entropy() * share).sum()
         weight = self._normaliser((advantages.abs() * share).sum())
-        self.optimizer.minimize(weight * (actor_loss + VALUE_COST * value_loss) - self.settings.entropy_cost * entropy)
+        cost = weight * (actor_loss + VALUE_COST * value_loss) - self.settings.entropy_cost * entropy
+        steps = batch._replace(weight=share * share.numel())
+        self.optimizer.minimize(with_imitation(cost, self, steps, surprise, policy.log_probs))
         metrics = {"loss": value_loss, "actor_loss": actor_loss, "entropy": entropy, "q": values[:, 0]}
         metrics["noise_share"] = noise_share(values[:, 0], targets[:, 0], batch.weight)
         return Outcome(metrics)

@@ -73,7 +73,7 @@ class Checkpointer:
 
     def make_room(self, trajectory: Trajectory) -> None:
         """Call it before an insert, which must not overwrite rows that a checkpoint has still to copy."""
-        survivors = self.replay.written + trajectory.steps + len(trajectory.final_obs) - self.replay.capacity
+        survivors = self.replay.written + trajectory.rows - self.replay.capacity
         while self._draft and self._draft.copied < min(survivors, self._draft.end):
             self._advance(wait=True)
 

@@ -25,16 +25,16 @@ def cut_chains(replay: Replay, held: range, missing: np.ndarray) -> np.ndarray:
     A step needs the row that it led to, and the earlier rows whose frames are stacked with its own.
     """
     serials = np.arange(held.start, held.stop)
-    places = serials % replay.capacity
-    absent = np.zeros(replay.capacity, bool)
-    absent[missing % replay.capacity] = True
+    places = replay.place(serials)
+    absent = np.zeros(len(replay.next), bool)
+    absent[replay.place(missing)] = True
     unreadable = absent.copy()
     for _ in range(replay.obs_spec.frames - 1):
         unreadable |= unreadable[replay.columns["previous"].numpy(force=True)]
     following = replay.pointers(serials)
     cut = serials[(unreadable[places] | absent[following]) & ~absent[places] & (following != places)]
     ends = np.concatenate([missing, cut])
-    replay.set_pointers(ends, ends % replay.capacity)
+    replay.set_pointers(ends, replay.place(ends))
     return cut
 
 
@@ -49,6 +49,6 @@ def number_episodes(replay: Replay, rows: range) -> None:
 def stop_drawing(learner: Learner, serials: np.ndarray) -> None:
     """Takes these rows' priorities away. If less than a warm-up is left, training waits for the rest to come in."""
     priorities, pacer = learner.replay.priorities, learner.pacer
-    priorities.enter(serials % learner.replay.capacity, np.zeros(len(serials), bool))
+    priorities.enter(learner.replay.place(serials), np.zeros(len(serials), bool))
     shortfall = learner.settings.warmup_steps - int(priorities.values.count_nonzero())
     pacer.warmup_steps = max(pacer.warmup_steps, pacer.steps + shortfall)

@@ -6,6 +6,7 @@ from typing import Any
 from rollcast.data.plan import Plan
 from rollcast.errors import UsageError
 from rollcast.learner.checkpoints.store import Checkpoint
+from rollcast.learner.replay import experience_rows
 from rollcast.policies.spaces import Spaces
 
 
@@ -16,12 +17,13 @@ def identity(plan: Plan) -> dict[str, Any]:
         "spaces": json.dumps(plan.spaces.to_plain()),
         "algo": settings.algo_name,
         "extras": json.dumps(plan.extras, sort_keys=True),
+        "experience_rows": experience_rows(plan.experience),
         **{name: getattr(settings, name) for name in ("seed", "capacity_steps")},
     }
 
 
 def check_identity(plan: Plan, checkpoint: Checkpoint) -> None:
-    stored = {"extras": "{}"} | checkpoint.facts["identity"]
+    stored = {"extras": "{}", "experience_rows": 0} | checkpoint.facts["identity"]
     if Spaces.from_plain(json.loads(stored["spaces"])) == plan.spaces:  # an older run's have fewer fields
         stored["spaces"] = identity(plan)["spaces"]
     for name, ours in identity(plan).items():

@@ -28,9 +28,9 @@ def capture(learner: Learner) -> tuple[dict[str, Any], Arrays]:
         tensors["rng/cuda"] = torch.cuda.get_rng_state()
     tensors |= {f"average/{index}": mean for index, (mean, _) in enumerate(learner.average.pairs)}
     if learner.settings.priority_alpha:
-        tensors["priorities"] = learner.replay.priorities.values[: learner.replay.written]
+        tensors["priorities"] = learner.replay.priorities.values[: learner.replay.held]
     if learner.replay.passable is not None:
-        tensors["passable"] = learner.replay.passable[: learner.replay.written]
+        tensors["passable"] = learner.replay.passable[: learner.replay.held]
     for index, (_, optimizer) in enumerate(learner.engine.trained):
         for parameter, fields in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{parameter}/{name}": torch.as_tensor(fields[name]) for name in fields}

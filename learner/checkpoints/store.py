@@ -61,22 +61,22 @@ class Store:
 
     def write_segment(self, number: int, first: int, columns: Arrays) -> Segment:
         name = f"replay-{number:06}-{first}.ckpt"
-        return Segment(name, first, len(columns["next"]), _write(self.folder / name, columns))
+        return Segment(name, first, len(columns["next"]), write_arrays(self.folder / name, columns))
 
     def write_state(self, checkpoint: Checkpoint) -> None:
         header = {"format_version": checkpoint.version, "facts": checkpoint.facts, "segments": checkpoint.segments}
         arrays = checkpoint.arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
-        _write(self._state_path(checkpoint.number), arrays)
+        write_arrays(self._state_path(checkpoint.number), arrays)
 
     def read_state(self, number: int) -> Checkpoint:
         path = self._state_path(number)
-        arrays, _ = _read(path)
+        arrays, _ = read_arrays(path)
         header = json.loads(arrays.pop("header").tobytes())
         check_version(path, version := header["format_version"])
         return Checkpoint(number, header["facts"], arrays, [Segment(*each) for each in header["segments"]], version)
 
     def read_segment(self, segment: Segment) -> Arrays:
-        columns, checksum = _read(self.folder / Path(segment.name).name)
+        columns, checksum = read_arrays(self.folder / Path(segment.name).name)
         if checksum != segment.checksum:
             raise BadData(f"{segment.name} is from another checkpoint")
         return columns
@@ -98,14 +98,14 @@ class Store:
         return self.folder / f"state-{number:06}.ckpt"
 
 
-def _write(path: Path, arrays: Arrays) -> int:
+def write_arrays(path: Path, arrays: Arrays) -> int:
     data = safetensors.numpy.save(arrays)
     checksum = zlib.crc32(data)
     write_atomically(path, data, checksum.to_bytes(4))
     return checksum
 
 
-def _read(path: Path) -> tuple[Arrays, int]:
+def read_arrays(path: Path) -> tuple[Arrays, int]:
     try:
         with path.open("rb") as file:
             data, stored = file.read(max(0, path.stat().st_size - 4)), file.read()

@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from rollcast.data.fragments import Fragments
 from rollcast.data.sequences import SequenceBatch
 from rollcast.data.trajectory import Trajectory
 from rollcast.learner.replay import Replay
@@ -65,8 +67,14 @@ class ReturnScale:
         first_step = trajectory.steps_before // trajectory.valid.shape[1]
         if self.range.observe(trajectory.reward, trajectory.valid, stream, first_step):
             self._set_clip()
+        if trajectory.hindsight:
+            self.observe_fragments((stream, "hindsight"), trajectory.hindsight, trajectory.steps_before)
         if self.centre:  # a longer horizon adds the same to every value: the offset takes that, and no network moves
             self._set_offset()
+
+    def observe_fragments(self, stream: object, fragments: Fragments, first_step: int) -> None:
+        if self.range.observe(fragments.reward[:, None], np.ones((fragments.steps, 1), bool), stream, first_step):
+            self._set_clip()
 
     @property
     def range_moved(self) -> bool:

@@ -51,6 +51,11 @@ def honours(kind: type[Algorithm], setting: str) -> bool:
     return setting not in OPTIONAL or setting in kind.reads
 
 
+def takes_any_steps(kind: type[Algorithm]) -> bool:
+    """Whether it can train on steps that its own workers did not take."""
+    return not (kind.needs_log_probs or kind.defines("record"))
+
+
 def family_of(kind: type[Algorithm], action_kind: str) -> str:
     return kind.family or DEFAULT_ALGORITHMS[action_kind]
 

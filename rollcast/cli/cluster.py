@@ -44,11 +44,17 @@ def submit(
     if same_task and not resume:
         raise UsageError("--same-task is for a run that goes on: give it with --resume JOB.")
     values = gather(env, config, settings)
-    parse_settings({"env": "", **values} if resume else values)
+    given = parse_settings({"env": "", **values} if resume else values)
     cluster = _cluster(address)
-    job = (
-        cluster.resume(resume, values, requirements, same_task) if resume else cluster.submit(values, out, requirements)
-    )
+    if resume:
+        job = cluster.resume(resume, values, requirements, same_task)
+    elif given.experience:
+        from rollcast.experience.sources import packed_for_cluster
+
+        with packed_for_cluster(given.experience) as (names, files):
+            job = cluster.submit(values | {"experience": names}, out, requirements, files)
+    else:
+        job = cluster.submit(values, out, requirements)
     print(job if detach else f"Submitted {job}", flush=True)
     if detach:
         return

@@ -10,7 +10,7 @@ import shlex
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from ray.job_submission import JobDetails, JobSubmissionClient
 
 from rollcast.cluster.authentication import AuthenticationError, token_headers
 from rollcast.cluster.queries import ANSWER_PREFIX
-from rollcast.cluster.shipping import code_root, copy_code, relocate
+from rollcast.cluster.shipping import add_files, code_root, copy_code, relocate
 from rollcast.config.yaml_files import format_assignments
 from rollcast.errors import RunFailed, UsageError, unknown_name
 from rollcast.system.files import check_unused
@@ -48,11 +48,13 @@ class ClusterClient:
         with self._with_clear_errors():
             self.jobs = JobSubmissionClient(self.address, headers=dict(self._headers))
 
-    def submit(self, values: Mapping[str, Any], out: str | None, requirements: Path | None) -> str:
-        """Ships the code that the settings name. Returns the job's id."""
+    def submit(
+        self, values: Mapping[str, Any], out: str | None, requirements: Path | None, files: Sequence[Path] = ()
+    ) -> str:
+        """Ships the code that the settings name, and beside it those `files`. Returns the job's id."""
         root = code_root(values)
         arguments = ["train", *format_assignments(relocate(values, root)), *([f"--out={out}"] if out else [])]
-        return self._start(str(values["env"]).rpartition(":")[2], arguments, root, requirements)
+        return self._start(str(values["env"]).rpartition(":")[2], arguments, root, requirements, files)
 
     def resume(self, job: str, values: Mapping[str, Any], requirements: Path | None, same_task: bool = False) -> str:
         name = re.sub(r"-\d{8}-\d{6}-\w{4}$", "", job)
@@ -120,7 +122,9 @@ class ClusterClient:
         finally:
             shutil.rmtree(staged)
 
-    def _start(self, name: str, arguments: list[str], root: Path | None, requirements: Path | None) -> str:
+    def _start(
+        self, name: str, arguments: list[str], root: Path | None, requirements: Path | None, files: Sequence[Path] = ()
+    ) -> str:
         job = f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         runtime_env: dict[str, Any] = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}}
         if requirements:
@@ -128,6 +132,8 @@ class ClusterClient:
         with tempfile.TemporaryDirectory() as staged, self._with_clear_errors():
             if root:
                 copy_code(root, Path(staged))
+            add_files(files, Path(staged))
+            if root or files:
                 runtime_env["working_dir"] = staged
             # Through `python -m`, so that the requirements' environment is the one that runs.
             command = shlex.join(["exec", "python", "-m", "rollcast", *arguments])

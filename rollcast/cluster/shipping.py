@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pathspec
 from rollcast.config.references import Reference, missing_file, split_file
 from rollcast.config.settings import map_references, references_in
 from rollcast.errors import UsageError
-from rollcast.system.files import METRICS
+from rollcast.system.files import EXPERIENCE, METRICS
 
 MAX_BYTES = 100 * 2**20  # Ray's limit for an upload
 IGNORE_FILE = ".rayignore"
@@ -66,6 +66,18 @@ def copy_code(root: Path, to: Path) -> None:
         shutil.copy(root / file, to / file)
 
 
+def add_files(files: Sequence[Path], to: Path) -> None:
+    """Experience goes in the same upload as the code."""
+    size = sum(each.stat().st_size for each in (*files, *to.rglob("*")) if each.is_file())
+    if files and size > MAX_BYTES:
+        raise UsageError(
+            f"The experience and the code are {size / 2**20:.0f} MiB, over the limit of {MAX_BYTES // 2**20}. "
+            "Copy the experience into the cluster's folder of runs, and give its name there."
+        )
+    for file in files:
+        shutil.copy(file, to)
+
+
 def _left_out(root: Path, folder: Path) -> bool:
     """Whether the folder is, or is inside, one under `root` that is hidden, a run, or a virtual environment."""
     below = [each for each in (folder, *folder.parents) if each.is_relative_to(root) and each != root]
@@ -75,7 +87,7 @@ def _left_out(root: Path, folder: Path) -> bool:
 def _files(root: Path) -> Iterator[Path]:
     listed = root / IGNORE_FILE
     lines = listed.read_text("utf-8-sig").splitlines() if listed.is_file() else []
-    ignored = pathspec.GitIgnoreSpec.from_lines([".*", "__pycache__/", *lines])
+    ignored = pathspec.GitIgnoreSpec.from_lines([".*", "__pycache__/", f"/*{EXPERIENCE}", *lines])
     for folder, folders, names in os.walk(root, followlinks=True):
         here = Path(folder).relative_to(root)
         folders[:] = [

@@ -22,6 +22,10 @@ FORMAT_1_SETTINGS = {"cut_traces": False, "input_decay": 0.0}
 
 def read_settings(path: Path) -> dict[str, Any]:
     values = _renamed(read_config(path))
+    if stored_format(path):
+        values = {"recipe": "quick", "hindsight": False} | values  # for a run from before there was a choice
+    if isinstance(named := values.get("experience"), str | list):
+        values["experience"] = [_beside(each, path) for each in ([named] if isinstance(named, str) else named)]
     if stored_format(path) == 1:
         values = (FORMAT_1_SETTINGS if "target_update_rate" in values else {}) | {"learning_rate_decay": 0.0} | values
     return map_references(values, lambda reference: anchor(reference, path.parent))
@@ -62,6 +66,11 @@ def arguments(kind: type[Any], given: Mapping[str, Any], setting: str, fixed: in
         return dict(model(**given))
     except ValidationError as error:
         raise explain(error, prefix=f"{setting}.") from None
+
+
+def _beside(name: Any, config: Path) -> Any:
+    """What a config file names is looked for beside it first."""
+    return str((config.parent / name).absolute()) if isinstance(name, str) and (config.parent / name).exists() else name
 
 
 def _renamed(values: Mapping[str, Any]) -> dict[str, Any]:

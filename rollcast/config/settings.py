@@ -49,6 +49,7 @@ def _setting(default: Any, description: str, optional: bool = False) -> Any:
 
 
 LIMITS = ("steps", "stop_return", "max_seconds")
+IMITATED_WARMUPS = 32  # a controller is asked for its actions, and imitated, for this many times `warmup_steps`
 
 
 class Settings(BaseModel):
@@ -76,7 +77,22 @@ class Settings(BaseModel):
     exploration_args: dict[str, Any] = _setting({}, "Arguments for the strategies.")
     seed: Annotated[int, Field(ge=0)] = _setting(0, "Derived: drawn at random, and recorded.")
 
+    recipe: Literal["quick", "frugal"] = _setting(
+        "quick",
+        "The defaults for the least time, or for the fewest env steps. Derived: `frugal` if a step takes 1 ms or more.",
+    )
+    hindsight: bool | None = _setting(
+        None, "Also train on episodes with what they achieved as their goal. Derived: if the env has goals."
+    )
+
+    # What to start from
     init_from: str | None = _setting(None, "A run folder whose best policy this run starts from.")
+    controller: Reference | None = _setting(
+        None, "Your own controller, `file.py:function` or `file.py:Class`, to start from and be compared with."
+    )
+    experience: Annotated[tuple[str, ...], BeforeValidator(_several)] = _setting(
+        (), "Run folders or Minari datasets whose episodes are trained on too. From Python, also any episodes."
+    )
 
     # When to stop
     steps: Count | None = _setting(None, "Stop once this many env steps are stored.")
@@ -159,7 +175,7 @@ class Settings(BaseModel):
         1_000_000, "Rows of replay. Derived: fewer if they would take over 8 GB, or half the memory."
     )
     warmup_steps: Count = _setting(
-        1000, "Steps of random actions before learning starts. Derived from the network and step cost."
+        1000, "Steps of random actions, or the controller's, before learning starts. Derived from the recipe."
     )
     priority_alpha: Fraction = _setting(0.0, "How much errors steer sampling, as in PER; 0 is uniform.", optional=True)
     priority_beta: Fraction = _setting(1.0, "How much of that bias importance weights undo.", optional=True)
@@ -245,8 +261,17 @@ OPTIONAL = tuple(name for name, field in Settings.model_fields.items() if field.
 """The settings that only some algorithms read."""
 
 
+_CODE_SETTINGS = ("env", "algo", "encoder", "controller")
+CODE_SETTINGS = (*_CODE_SETTINGS, "exploration", "wrappers")
+"""Those that can name the user's code."""
+
+
 def name_of(algo: Reference) -> str:
-    return re.split(r"[:.]", algo)[-1].partition("#")[0] if isinstance(algo, str) else algo.__name__
+    return (
+        re.split(r"[:.]", algo)[-1].partition("#")[0]
+        if isinstance(algo, str)
+        else getattr(algo, "__name__", type(algo).__name__)
+    )
 
 
 def references_in(values: Mapping[str, Any]) -> list[Reference]:
@@ -263,7 +288,7 @@ def references_in(values: Mapping[str, Any]) -> list[Reference]:
 
 def map_references(values: Mapping[str, Any], change: Callable[[Reference], Reference]) -> dict[str, Any]:
     """The settings, with each one that can name the user's code changed."""
-    changed = {**values, **{name: change(values[name]) for name in ("env", "algo", "encoder") if values.get(name)}}
+    changed = {**values, **{name: change(values[name]) for name in _CODE_SETTINGS if values.get(name)}}
     if values.get("exploration"):
         parts = tuple(map(change, _strategies(values["exploration"])))
         changed["exploration"] = "+".join(map(str, parts)) if isinstance(values["exploration"], str) else parts

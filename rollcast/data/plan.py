@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gymnasium.envs.registration import EnvSpec
 
 from rollcast.config.settings import Settings
+from rollcast.data.fragments import Fragments
 from rollcast.data.schema import Column, Schema
 from rollcast.policies.spaces import Spaces
 from rollcast.policies.state import State
@@ -28,7 +29,8 @@ class Plan(NamedTuple):
     epoch: int = 0  # 0 in a new run, and higher each time it is resumed from a newer checkpoint
     seconds_before: float = 0.0  # of training, in the epochs before
     warm_start: State | None = None  # the policy that `init_from` names
-    extras: Mapping[str, Column] = {}  # what the algorithm records beside each step
+    experience: Fragments | None = None  # the user's; only the learner is sent it
+    extras: Mapping[str, Column] = {}  # what the algorithm, or a controller, records beside each step
     pool: PoolSize | None = None
     probe_steps: int = 0  # that were made on the env to plan the job
     scoring_differs: bool = False  # whether an env is changed for evaluation, as Atari's may be

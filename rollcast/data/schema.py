@@ -8,6 +8,8 @@ import numpy as np
 
 from rollcast.policies.spaces import Spaces
 
+ADVICE, ADVISED = "controller_action", "controller_asked"  # the extras of a run that has a controller
+
 
 class Column(NamedTuple):
     """One value for each step."""
@@ -18,6 +20,10 @@ class Column(NamedTuple):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+def controller_columns(spaces: Spaces) -> dict[str, Column]:
+    return {ADVICE: Column(spaces.action.model_dtype, spaces.action.model_shape), ADVISED: Column("bool")}
 
 
 class Schema(NamedTuple):

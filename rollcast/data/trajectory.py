@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollcast.data.fragments import Fragments
 from rollcast.data.schema import Column, Schema
 from rollcast.errors import BadData
 from rollcast.policies.state import State
@@ -30,6 +31,7 @@ class Trajectory(NamedTuple):
     episode_returns: np.ndarray  # [R] of any episodes that are to be reported: the env's own rewards, summed
     episode_lengths: np.ndarray  # [R]
     extras: Mapping[str, np.ndarray] = {}  # [T, N, ...] each: what the algorithm records besides
+    hindsight: Fragments | None = None  # earlier steps under other goals; they do not count as steps
     exploration_level: float = 0.0
     weights_version: int = 0
     waited_seconds: float = 0.0  # for credit, since the trajectory before
@@ -57,9 +59,14 @@ class Trajectory(NamedTuple):
     def steps(self) -> int:
         return int(np.count_nonzero(self.valid))
 
+    @property
+    def rows(self) -> int:
+        """That it takes in replay."""
+        return self.steps + len(self.final_obs) + (len(self.hindsight.obs) if self.hindsight else 0)
+
 
 ARRAYS = tuple(name for name in Trajectory._fields if name not in Trajectory._field_defaults)
-NUMBERS = tuple(name for name in Trajectory._field_defaults if name != "extras")
+NUMBERS = tuple(name for name in Trajectory._field_defaults if name not in ("extras", "hindsight"))
 
 
 class Weights(NamedTuple):
@@ -98,6 +105,22 @@ def check_trajectory(trajectory: Trajectory, schema: Schema) -> None:
             raise BadData(f"{name} is {array[where]} at step {step} (env {env}): not finite, or outside its space")
     if not math.isfinite(trajectory.exploration_level + trajectory.waited_seconds + trajectory.episode_returns.sum()):
         raise BadData("an episode's return, exploration_level or waited_seconds is not finite")
+    if trajectory.hindsight:
+        _check_hindsight(trajectory.hindsight, schema)
+
+
+def _check_hindsight(fragments: Fragments, schema: Schema) -> None:
+    (obs, action), columns, count = schema.spaces, schema.columns, fragments.lengths.size
+    _expect("hindsight's lengths", fragments.lengths, (count,), Column("int64"))
+    _expect("hindsight's terminated", fragments.terminated, (count,), Column("bool"))
+    steps = sum(fragments.lengths.tolist())
+    for name, rows in (("obs", steps + count), ("action", steps), ("reward", steps)):
+        _expect(f"hindsight's {name}", getattr(fragments, name), (rows,), columns[name])
+    leaves = (leaf.holds(values) for leaf, values in zip(obs.leaves, obs.split(fragments.obs), strict=True))
+    if not all(
+        map(np.all, (fragments.lengths > 0, np.isfinite(fragments.reward), action.holds(fragments.action), *leaves))
+    ):
+        raise BadData("a value in hindsight is not finite, or outside its space")
 
 
 def _values(trajectory: Trajectory, schema: Schema) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -111,13 +134,16 @@ def _values(trajectory: Trajectory, schema: Schema) -> Iterator[tuple[str, np.nd
     yield "episode_step", trajectory.episode_step, trajectory.episode_step >= 0
 
 
+def _expect(name: str, array: np.ndarray, rows: tuple[int, ...], column: Column) -> None:
+    if array.shape != (shape := rows + column.shape) or array.dtype != column.dtype:
+        raise BadData(f"{name} is {array.dtype}{list(array.shape)}, not {column.dtype}{list(shape)}")
+
+
 def _check_layout(trajectory: Trajectory, schema: Schema) -> None:
     arrays, columns, grid = trajectory.arrays(), schema.columns, trajectory.valid.shape
 
     def expect(name: str, rows: tuple[int, ...], column: Column) -> None:
-        array, shape = arrays[name], rows + column.shape
-        if array.shape != shape or array.dtype != column.dtype:
-            raise BadData(f"{name} is {array.dtype}{list(array.shape)}, not {column.dtype}{list(shape)}")
+        _expect(name, arrays[name], rows, column)
 
     if len(grid) != 2 or 0 in grid:
         raise BadData(f"valid has shape {list(grid)}, not [steps, envs]")

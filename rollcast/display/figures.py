@@ -22,6 +22,7 @@ def figures(row: dict[str, Any]) -> dict[str, str]:
         "steps": show("env_steps", ","),
         "return": show("episode_return", ".4g"),
         "greedy return": show("eval_return", ".4g") + scored_at,
+        **({"controller": show("eval_baseline_return", ".4g")} if "eval_baseline_return" in row else {}),
         "steps/s": show("steps_per_second", ",.0f"),
         "updates/s": show("updates_per_second", ",.0f"),
         "replay ratio": show("samples_per_insert", ".1f"),
@@ -65,16 +66,9 @@ def describe_evaluation(result: dict[str, Any]) -> list[str]:
         )
     theirs = result.get("baseline")
     if theirs:
-        difference = result["difference"]
-        interval = (
-            " (95% confidence interval {:+.4g} to {:+.4g})".format(*difference["interval"])
-            if difference["interval"]
-            else ""
-        )
         lines += [
             f"The baseline's is {theirs['mean_return']:.6g}, on the same seeds.",
-            f"The policy's lead is {difference['mean']:+.4g}{interval}. "
-            f"It is ahead in {difference['episodes_ahead']} of the episodes.",
+            f"The policy's {_lead(result['difference'])}",
         ]
     columns = [result["info"], *([theirs["info"]] if theirs else [])]
     if names := sorted({name for column in columns for name in column}):
@@ -89,6 +83,17 @@ def describe_evaluation(result: dict[str, Any]) -> list[str]:
         width = max(len(row[0]) for row in rows)
         lines += ["", *(row[0].ljust(width) + "".join(cell.rjust(15) for cell in row[1:]) for row in rows)]
     return lines
+
+
+def _lead(difference: dict[str, Any]) -> str:
+    interval = (
+        " (95% confidence interval {:+.4g} to {:+.4g})".format(*difference["interval"])
+        if difference["interval"]
+        else ""
+    )
+    return (
+        f"lead is {difference['mean']:+.4g}{interval}. It is ahead in {difference['episodes_ahead']} of the episodes."
+    )
 
 
 def _clock(seconds: float) -> str:
@@ -106,7 +111,10 @@ def describe_policies(summary: dict[str, Any]) -> list[str]:
     if summary["eval_episodes"] and not summary["eval_fresh"]:
         lines.append("  It was picked on those episodes, so that score may flatter it.")
     last = "the same policy" if summary["best_is_last"] else _score(summary, "last_eval")
-    return [*lines, f"Last policy, from step {summary['env_steps']:,}: {last}."]
+    lines.append(f"Last policy, from step {summary['env_steps']:,}: {last}.")
+    if "baseline_eval_return" in summary:
+        lines.append(f"Controller: {_score(summary, 'baseline_eval')}.")
+    return lines + ([f"  The best policy's {_lead(summary['difference'])}"] if "difference" in summary else [])
 
 
 def _score(summary: dict[str, Any], prefix: str) -> str:

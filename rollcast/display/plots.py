@@ -82,6 +82,10 @@ def draw_group(panel: Axes, members: list[History], axis: str, measure: str, lab
         panel.plot(x, ys.mean(axis=0), color=color, label=label, marker="o" * (len(x) == 1))
         panel.fill_between(x, ys.min(axis=0), ys.max(axis=0), color=color, alpha=0.2, linewidth=0)
     if measure == "eval_return":
+        if levels := [rows[-1]["eval_baseline_return"] for rows in drawn if "eval_baseline_return" in rows[-1]]:
+            panel.axhline(
+                float(np.mean(levels)), color=color, linestyle="--", linewidth=1, label=f"{label}, controller"
+            )
         if len(drawn) == 1:
             _draw_standard_errors(panel, drawn[0], axis, color)
         exploring = [member.episode_return for member in members if member.episode_return]
@@ -112,7 +116,8 @@ def group_runs(runs: list[Path], measure: str) -> dict[str, list[History]]:
     configs = []
     for run in runs:
         config: dict[str, Any] = read_settings(config_of(run)) | {"seed": None, "hang_seconds": None}
-        configs.append(config | {"env": config["env"].rpartition(":")[2]})
+        names = {name: (config.get(name) or "").rpartition(":")[2] or None for name in ("env", "controller")}
+        configs.append(config | names | {"experience": bool(config.get("experience"))})
     groups: dict[str, list[History]] = {}
     for run, config in zip(runs, configs, strict=True):
         metrics = read_metrics(run)

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from rollcast.cluster.job_files import job_id
 from rollcast.config.references import describe
+from rollcast.config.settings import name_of
 from rollcast.data.plan import Plan
 from rollcast.display.figures import describe_instances, describe_policies, describe_progress, figures
 from rollcast.display.watcher import Watcher
@@ -82,6 +83,13 @@ class Progress(Watcher):
             f"Training {settings.algo_name} ({settings.to_plain()['exploration']}) on {describe(settings.env)} "
             f"{fleet or f'with {settings.workers} workers'}, until {' or '.join(filter(None, limits))}."
         )
+        parts = [
+            f"the {settings.recipe} recipe",
+            *(["hindsight replay"] if settings.hindsight else []),
+            *([f"the controller {name_of(settings.controller)}"] if settings.controller else []),
+            *([f"{plan.experience.steps:,} steps of earlier experience"] if plan.experience else []),
+        ]
+        self.on_notice(f"It uses {', '.join(parts)}.")
         self.on_notice(f"Run folder: {folder}")
 
     def on_notice(self, text: str) -> None:

@@ -29,6 +29,11 @@ class Candidate:
         self.played: defaultdict[int, dict[int, Episode]] = defaultdict(dict)  # by series of seeds, then number
         self.fresh_series: int | None = None  # one that it was not picked on
 
+    @property
+    def main_series(self) -> int:
+        """The fresh one, or else the one that it has played most of."""
+        return self.fresh_series or max(self.played, key=lambda series: len(self.played[series]), default=0)
+
     def returns(self, series: int | None = None) -> list[float]:
         """On one series, or on all."""
         return [each.reward for each in self.episodes(series)]

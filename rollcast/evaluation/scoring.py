@@ -23,7 +23,7 @@ from rollcast.config.references import Reference, describe, resolve, split_file
 from rollcast.config.yaml_files import merge
 from rollcast.data.plan import Plan
 from rollcast.errors import RunFailed, UsageError, failures_as_ours, unknown_name
-from rollcast.evaluation.baseline import Controlled, paired_difference
+from rollcast.evaluation.baseline import paired_difference
 from rollcast.evaluation.evidence import standard_error
 from rollcast.evaluation.video import film_episode
 from rollcast.planning.examination import EnvFacts
@@ -34,7 +34,16 @@ from rollcast.results.policy_file import load_policy, read_policy
 from rollcast.system.files import CONFIG
 from rollcast.system.working_folder import pinned_folder, return_to_command_folder
 
-SETTINGS = ("env_kwargs", "wrappers", "eval_max_steps", "max_envs", "env_processes", "hang_seconds", "fault_limit")
+SETTINGS = (
+    "env_kwargs",
+    "wrappers",
+    "eval_max_steps",
+    "max_envs",
+    "env_processes",
+    "hang_seconds",
+    "fault_limit",
+    "controller",
+)
 SHOWN_BYTES = 500  # of what a pool's instances print
 
 _log = logging.getLogger("rollcast")
@@ -55,29 +64,29 @@ def evaluate(
 
     It imports the env, and any other code, that the run names. `env` stands in for the run's own env, and `env_kwargs`
     override its arguments. `baseline` is a controller, from a raw observation to an action, to play the same seeds.
+    By default it is the run's `controller`, if it has one.
     """
     if episodes < 1:
         raise UsageError("episodes must be at least 1.")
     run, film = Path(run).expanduser().absolute(), Path(video).expanduser().absolute() if video else None
     with failures_as_ours(), pinned_folder():
         policy = load_policy(run, which, import_code=True)
-        plan, facts = _plan(run, which, env, settings, episodes)
-        if baseline and (facts.vector_size or not callable(resolve(baseline))):
-            raise UsageError("A baseline is a function or a class, and needs an env that is not a vector env.")
+        plan = _plan(run, which, env, settings, episodes)
+        if (baseline := baseline or _controller_of(plan)) and not callable(resolve(baseline)):
+            raise UsageError("A baseline is a function from an observation to an action, or a class of such objects.")
+        plan = plan._replace(settings=plan.settings.model_copy(update={"controller": baseline}))
         request = Request(policy.get_state(), 0, range(episodes), secrets.randbits(64) if seed is None else seed)
         if film:
             film_episode(policy, plan, request.seed, film)
-        result = _figures(_play(plan, request, single=bool(baseline)))
+        result = _figures(_play(plan, request))
         if baseline:
-            wrappers = (*plan.settings.wrappers, {Controlled: {"controller": baseline}})
-            theirs = _figures(
-                _play(plan._replace(settings=plan.settings.model_copy(update={"wrappers": wrappers})), request)
-            )
-            result |= {"baseline": theirs, "difference": paired_difference(result["returns"], theirs["returns"])}
+            theirs = _figures(_play(plan, request._replace(state={})))
+            leads = [ours - other for ours, other in zip(result["returns"], theirs["returns"], strict=True)]
+            result |= {"baseline": theirs, "difference": paired_difference(leads)}
     return result
 
 
-def _plan(run: Path, which: str, env: Reference | None, given: dict[str, Any], episodes: int) -> tuple[Plan, EnvFacts]:
+def _plan(run: Path, which: str, env: Reference | None, given: dict[str, Any], episodes: int) -> Plan:
     for name in given.keys() - SETTINGS:
         raise unknown_name("setting for an evaluation:", name, SETTINGS)
     saved, stored = read_policy(run, which), read_settings(run / CONFIG)
@@ -98,10 +107,21 @@ def _plan(run: Path, which: str, env: Reference | None, given: dict[str, Any], e
         "envs_per_worker": min(episodes, width, settings.max_envs or width),
         "wrappers": _raw(facts, settings.wrappers),
     }
-    return Plan(settings.model_copy(update=hosting | changes), saved.spaces, source, ""), facts
+    return Plan(settings.model_copy(update=hosting | changes), saved.spaces, source, "")
 
 
-def _play(plan: Plan, request: Request, single: bool = False) -> list[Episode]:
+def _controller_of(plan: Plan) -> Reference | None:
+    """The policy can be scored though the controller that it started from is gone."""
+    try:
+        if plan.settings.controller:
+            resolve(plan.settings.controller)
+        return plan.settings.controller
+    except UsageError as error:
+        _log.warning(f"There is no baseline, since the run's controller cannot be found. {error}")
+        return None
+
+
+def _play(plan: Plan, request: Request) -> list[Episode]:
     monitor, indices, threads = (
         Monitor(plan.settings.fault_limit),
         range(plan.settings.envs_per_worker or 1),
@@ -110,7 +130,7 @@ def _play(plan: Plan, request: Request, single: bool = False) -> list[Episode]:
     evaluator: Evaluator = (
         PoolRollout(plan, 0, indices, monitor, trains=False)
         if plan.settings.env_processes
-        else BatchEvaluator(plan, indices, monitor, single)
+        else BatchEvaluator(plan, indices, monitor)
     )
 
     printed = bytearray()

@@ -48,6 +48,7 @@ class BestPolicyTracker:
         self.target = None if settings.stop_return is None else TargetTest(settings.stop_return, self.sampler)
         self.best = self.anchor = stored
         self.last: Candidate | None = None  # the newest that has been offered
+        self.baseline = Candidate({}, Score())  # the user's controller; it is never chosen
         self.solved = False
         self._fallback = stored  # the newest that was at least level with the anchor
         self._newest_scored: Candidate | None = None
@@ -80,6 +81,9 @@ class BestPolicyTracker:
         if not known and self.last.returns():
             self.records.add_score(snapshot, self.last.score())
         self.records.save_best(self.best.state, self.best.reported_score())
+        if self.settings.controller and self.best.returns():
+            series = self.best.main_series
+            self.sampler.play(self.baseline, series, len(self.best.returns(series)), player, abandon)
 
     @staticmethod
     def _is_overtaken(older: Candidate, last: Candidate) -> bool:
@@ -101,6 +105,8 @@ class BestPolicyTracker:
         whole = self._play_round(new, play, None if final else wave)
         play_fresh = partial(play, new, next(self._fresh_series))
         confirmed = bool(whole and self.target and self.target.confirm(new, play_fresh, player.width, wave))
+        if whole and self.settings.controller and not self.baseline.returns():
+            play(self.baseline, self._series, len(new.returns(self._series)))
         if new.returns() and not known:
             self._candidates += 1
             self.records.add_score(snapshot, new.score())

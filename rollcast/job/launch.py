@@ -12,10 +12,11 @@ import torch
 from rollcast.cluster import job_files
 from rollcast.cluster.shipping import code_root, relocate
 from rollcast.config.references import for_actors, refuse_during_import
-from rollcast.config.settings import map_references
+from rollcast.config.settings import CODE_SETTINGS, map_references
 from rollcast.data.plan import Plan
 from rollcast.display.watcher import Watcher
 from rollcast.errors import RollcastError, failures_as_ours
+from rollcast.experience.sources import entries_of, gather_experience
 from rollcast.job.in_process import InProcessRunner
 from rollcast.job.interrupts import Interrupts
 from rollcast.job.loop import JobLoop
@@ -46,12 +47,15 @@ def launch(request: Request, watcher: Watcher, started: float | None = None) -> 
             values = resuming.settings_of(path, values, same_task)
         elif path:
             check_unused(path)
+        entries = entries_of(values.get("experience"))
+        values = values | {"experience": [each for each in entries if isinstance(each, str)]}
         values, warm_start = (values, None) if resume else read_warm_start(values)
         source, facts = planner.inspect_env(values, resume)
+        experience = gather_experience(entries, facts.spaces)
         on_cluster = values.get("workers") != 0 and own_ray is None and bool(address or _callers_ray())
         code = _code(values, path, resume) if address or (path and resume and (path / CODE).is_dir()) else None
         gpus = _join(stack, address, code) if on_cluster else torch.cuda.device_count()
-        plan = planner.make_plan(values, source, facts, gpus, on_cluster)
+        plan = planner.make_plan(values, source, facts, gpus, on_cluster, experience)
         plan = resuming.continued(plan, path) if path and resume else with_warm_start(plan, warm_start)
 
         interrupts = stack.enter_context(Interrupts())
@@ -107,9 +111,16 @@ def _placed(request: Request) -> Request:
     folder = job_files.locate(request.folder) if request.folder else job_files.new_run(job)
     source = request.values.get("init_from")
     values = request.values | ({"init_from": str(job_files.locate(source))} if source else {})
+    if entries := entries_of(values.get("experience")):
+        values["experience"] = [_on_cluster(each) if isinstance(each, str) else each for each in entries]
     return request._replace(
         values=values, folder=folder, address=request.address or os.environ["RAY_ADDRESS"], own_ray=None
     )
+
+
+def _on_cluster(name: str) -> str:
+    """A name that is no file of the job's may be another job's."""
+    return str(run) if not Path(name).exists() and (run := job_files.locate(name)).exists() else name
 
 
 def _callers_ray() -> bool:
@@ -140,7 +151,7 @@ def _join(stack: ExitStack, address: str | None, code: Path | None) -> int:
 
 def _shipped(plan: Plan, code: Path | None) -> Plan:
     """The plan for actors that start in a copy of `code`, or without that, in the working folder."""
-    named = {name: getattr(plan.settings, name) for name in ("env", "wrappers", "algo", "encoder", "exploration")}
+    named = {name: getattr(plan.settings, name) for name in CODE_SETTINGS}
     moved = map_references(relocate(named, code), for_actors)
     source = for_actors(relocate({"env": plan.env}, code)["env"])
     return plan._replace(settings=plan.settings.model_copy(update=moved), env=source)

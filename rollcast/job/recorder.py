@@ -13,6 +13,7 @@ from rollcast.actors.monitor import Report
 from rollcast.display.figures import ROLES
 from rollcast.display.watcher import Watcher
 from rollcast.errors import Damaged, RunFailed, UsageError
+from rollcast.evaluation.baseline import paired_difference
 from rollcast.evaluation.candidate import Candidate, Score
 from rollcast.evaluation.tracker import BestPolicyTracker
 from rollcast.job.env_health import EnvHealth
@@ -111,7 +112,7 @@ class Recorder:
     def add_score(self, snapshot: Snapshot, score: Score) -> None:
         """It is written with the next row."""
         place = {name: getattr(snapshot, name) for name in PLACE}
-        figures = _figures(score) | {"info": score.info}
+        figures = _figures(score) | {"info": score.info, "eval_baseline_return": self.tracker.baseline.score().mean}
         self._scores.append(place | {name: value for name, value in figures.items() if value is not None})
 
     def save_best(self, state: State, score: Score) -> None:
@@ -190,10 +191,25 @@ class Recorder:
             "eval_fresh": best.fresh,
             "eval_info": best.info or {},
             **{f"last_{name}": value for name, value in _figures(final).items()},
+            **self._baseline_figures(),
             "lost_steps": self.row.get("lost_steps", 0),
             **self.counts,
             **({"error": error} if error else {}),
         }
+
+    def _baseline_figures(self) -> dict[str, Any]:
+        """The controller's score, and the best policy's lead over it in the episodes that both have played."""
+        best, baseline = self.tracker.best, self.tracker.baseline
+        if not (best and baseline.returns()):
+            return {}
+        lead = best.lead_over(baseline, series := best.main_series)
+        score = baseline.score(series if lead else None)
+        figures = {f"baseline_{name}": value for name, value in _figures(score).items()}
+        return (
+            figures
+            | {"baseline_eval_info": score.info or {}}
+            | ({"difference": paired_difference(lead)} if lead else {})
+        )
 
     def _write_summary(self, summary: dict[str, Any]) -> None:
         with self._writing(SUMMARY):

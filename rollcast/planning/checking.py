@@ -14,6 +14,8 @@ from rollcast.config.parsing import parse_settings
 from rollcast.config.settings import Settings
 from rollcast.data.plan import Plan
 from rollcast.errors import failures_as_ours
+from rollcast.experience.sources import entries_of, gather_experience
+from rollcast.learner.replay import replay_bytes
 from rollcast.planning import memory, planner
 from rollcast.planning.contract import Finding
 from rollcast.planning.examination import EnvFacts
@@ -44,10 +46,13 @@ def check_env(values: dict[str, Any]) -> Report:
         if any(finding.fatal for finding in facts.findings):
             return Report(list(facts.findings))
         planner.check_facts(facts, resuming=False)
-        plan = with_warm_start(planner.make_plan(values, source, facts, torch.cuda.device_count()), saved)
+        experience = gather_experience(entries_of(given.experience), facts.spaces)
+        plan = with_warm_start(
+            planner.make_plan(values, source, facts, torch.cuda.device_count(), False, experience), saved
+        )
         settings, count = plan.settings, facts.vector_size or instances_at_first(plan)
         findings = [*facts.findings, *(_try_several(plan, min(count, TRIED_AT_ONCE)) if settings.env_processes else ())]
-    replay = memory.replay_bytes(settings, plan.schema)
+    replay = replay_bytes(settings, plan.schema, plan.experience)
     others = (
         (settings.workers or 1)
         - 1

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rollcast.actors.envs.hindsight import ACHIEVED, DESIRED, goal_reward, has_goals
 from rollcast.actors.envs.instance import check_values, globals_kept, seed_globals, with_mask
 from rollcast.actors.envs.layers import layers_of, time_limit_of
 from rollcast.errors import BadData
@@ -37,6 +38,14 @@ class Trial:
         self.spaces = Spaces.of(env.observation_space, env.action_space)
         self.reset_seconds: list[float] = []
         self.step_seconds: list[float] = []
+        self.has_goals = has_goals(env, self.spaces)
+        self._other_rewards = 0  # steps that earned something else than `compute_reward` says
+
+    @property
+    def pays_for_goals(self) -> bool:
+        """Whether `compute_reward` gives the env's rewards, but for a rare term such as a crash's."""
+        changed = any(isinstance(layer, gym.RewardWrapper) for layer in layers_of(self.env))
+        return self.has_goals and not changed and 2 * self._other_rewards < len(self.step_seconds)
 
     def play(self, budget: Budget, thorough: bool) -> list[Finding]:
         """It stops at the first finding that is fatal. `thorough` also looks for what training can live with."""
@@ -79,6 +88,9 @@ class Trial:
             yield from _reward(reward)
             over = bool(terminated or truncated)
             yield from self._observation(obs, with_mask(info or {}, self.spaces.obs) if over else info)
+            if self.has_goals:
+                earned = goal_reward(self.env, obs[ACHIEVED], obs[DESIRED], info)
+                self._other_rewards += not np.allclose(earned, reward, rtol=1e-3, atol=1e-6)
             if over:
                 (obs, info), ends = self._reset(None), True
                 yield from self._observation(obs, info)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from rollcast.algorithm.interface import Algorithm
-from rollcast.data.schema import Column, Schema
+from rollcast.data.schema import Column, Schema, controller_columns
 from rollcast.data.trajectory import ARRAYS
 from rollcast.errors import UsageError
 from rollcast.learner.replay import row_columns
@@ -20,7 +20,7 @@ def check_extras(algorithm: Algorithm) -> dict[str, Column]:
         raise UsageError(
             f"{owner} must have both `extras`, such as {{'name': rollcast.Column()}}, and `record` to fill them in."
         )
-    taken = {*ARRAYS, *row_columns(Schema(algorithm.spaces.stacked(2)))}
+    taken = {*ARRAYS, *row_columns(Schema(algorithm.spaces.stacked(2))), *controller_columns(algorithm.spaces)}
     for name, column in algorithm.extras.items():
         if not str(name).isidentifier() or name.startswith("_"):
             raise UsageError(f"{owner} cannot call an extra {name!r}: use a Python name that begins with a letter.")

@@ -12,6 +12,7 @@ from rollcast.algorithm.registry import (
     family_of,
     find_algorithm,
     honours,
+    takes_any_steps,
 )
 from rollcast.config.settings import LIMITS, OPTIONAL, Settings
 from rollcast.data.schema import Column, Schema
@@ -45,7 +46,7 @@ REPLAY_BYTES = 8 * 10**9
 
 
 def derive_defaults(
-    given: Settings, facts: EnvFacts, device: str, on_cluster: bool, extras: Mapping[str, Column]
+    given: Settings, facts: EnvFacts, device: str, on_cluster: bool, extras: Mapping[str, Column], earlier_steps: int
 ) -> dict[str, Any]:
     """`given` holds the user's settings, in its `model_fields_set`. Each source below overrides those before it."""
     frames = _stated(given, "frame_stack", facts.defaults.get("frame_stack", 1))
@@ -56,6 +57,7 @@ def derive_defaults(
     defaults = {
         **{name: getattr(given, name) for name in OPTIONAL},
         "algo": algo,
+        "hindsight": facts.pays_for_goals and takes_any_steps(algorithm),
         "seed": secrets.randbelow(2**31),
         "hidden_sizes": _hidden_sizes(spaces),
         "capacity_steps": min(given.capacity_steps, replay_bytes // row_bytes(Schema(spaces, extras))),
@@ -75,6 +77,7 @@ def derive_defaults(
         defaults |= _dense_network(given, spaces, defaults, facts.step_seconds >= SLOW_STEP_SECONDS)
     for strategy in given.exploration:
         defaults |= find_strategy(strategy).defaults.get(family_of(algorithm, spaces.action.kind), {})
+    defaults["warmup_steps"] = max(1, defaults.get("warmup_steps", given.warmup_steps) - earlier_steps)
     return {name: value for name, value in defaults.items() if honours(algorithm, name)}
 
 

@@ -41,6 +41,8 @@ class EnvFacts(NamedTuple):
     reward_threshold: float | None = None  # None if the task is not the one that was registered
     normalizers: tuple[str, ...] = ()  # its wrappers that keep running statistics
     scoring_differs: bool = False  # whether it is changed for evaluation
+    has_goals: bool = False  # whether its episodes could be relabelled in hindsight
+    pays_for_goals: bool = False  # whether that would give the rewards that it really pays
     findings: tuple[Finding, ...] = ()
     needs_processes: str | None = None  # why each instance should have one of its own
     defaults: dict[str, Any] = {}  # noqa: RUF012  # settings that go with the way this env is built
@@ -111,7 +113,8 @@ def _try_one(env: gym.Env, thorough: bool) -> EnvFacts:
         return EnvFacts(trial.spaces, findings=findings)
     step, reset = statistics.median_low(trial.step_seconds), min(trial.reset_seconds)
     share = min(1.0, (cpu - cpu_before) / seconds)
-    return EnvFacts(trial.spaces, step, reset, 0.0, share, size, len(trial.step_seconds), findings=findings)
+    facts = EnvFacts(trial.spaces, step, reset, 0.0, share, size, len(trial.step_seconds), findings=findings)
+    return facts._replace(has_goals=trial.has_goals, pays_for_goals=trial.pays_for_goals)
 
 
 def _try_vector(envs: EnvBatch, recipe: EnvRecipe) -> EnvFacts:

@@ -3,18 +3,15 @@
 import torch
 
 from rollcast.config.settings import Settings
+from rollcast.data.fragments import Fragments
 from rollcast.data.schema import Schema
 from rollcast.errors import UsageError
 from rollcast.learner.learner import GPU_REPLAY_SHARE
-from rollcast.learner.replay import row_bytes
+from rollcast.learner.replay import replay_bytes, row_bytes
 from rollcast.system.resources import available_bytes, machine_bytes
 
 OVERHEAD_BYTES = 1_500_000_000  # Python, torch and Ray, for a learner and one worker
 WORKER_BYTES = 350_000_000
-
-
-def replay_bytes(settings: Settings, schema: Schema) -> int:
-    return row_bytes(schema) * settings.capacity_steps
 
 
 def workers_beside_replay() -> int:
@@ -28,8 +25,8 @@ def room_for_simulators() -> int:
     return max(free - OVERHEAD_BYTES, free // 4) // 2
 
 
-def check_memory(settings: Settings, schema: Schema) -> None:
-    needed, memory = replay_bytes(settings, schema), machine_bytes()
+def check_memory(settings: Settings, schema: Schema, experience: Fragments | None) -> None:
+    needed, memory = replay_bytes(settings, schema, experience), machine_bytes()
     room = max(memory - OVERHEAD_BYTES, memory // 4)
     if needed > room and settings.device == "cuda":
         room = max(room, int(GPU_REPLAY_SHARE * torch.cuda.get_device_properties(0).total_memory))

@@ -1,19 +1,27 @@
 """Turns what the user asked for into a plan, or into one clear message, before any actor is started."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from rollcast.actors.envs.lookup import portable_env
-from rollcast.algorithm.registry import build_algorithm, defaults_of, find_algorithm, honours, settle_arguments
+from rollcast.algorithm.registry import (
+    build_algorithm,
+    defaults_of,
+    find_algorithm,
+    honours,
+    settle_arguments,
+    takes_any_steps,
+)
 from rollcast.config.parsing import parse_settings
 from rollcast.config.references import describe, resolve, short_name
 from rollcast.config.settings import ALGORITHMS, LIMITS, Settings
 from rollcast.config.yaml_files import merge
+from rollcast.data.fragments import Fragments
 from rollcast.data.plan import EnvSource, Plan
-from rollcast.data.schema import Column, Schema
+from rollcast.data.schema import Column, Schema, controller_columns
 from rollcast.errors import UsageError
 from rollcast.exploration.agent import build_agent
 from rollcast.exploration.registry import find_strategy, settle_exploration
@@ -26,7 +34,7 @@ from rollcast.planning.memory import check_memory
 from rollcast.planning.probe import probe_env
 from rollcast.system.working_folder import return_to_command_folder
 
-_LEFT_TO_US = ("workers", "envs_per_worker", "env_processes")  # by None
+_LEFT_TO_US = ("workers", "envs_per_worker", "env_processes", "hindsight")  # by None
 
 
 def inspect_env(values: Mapping[str, Any], resuming: bool = False) -> tuple[EnvSource, EnvFacts]:
@@ -36,6 +44,8 @@ def inspect_env(values: Mapping[str, Any], resuming: bool = False) -> tuple[EnvS
         find_strategy(reference)
     if given.encoder:
         resolve(given.encoder)
+    if given.controller and not callable(resolve(given.controller)):
+        raise UsageError("A controller is a function from an observation to an action, or a class of such objects.")
     source = portable_env(given.env)
     facts = probe_env(source, given)
     check_facts(facts, resuming)
@@ -66,7 +76,12 @@ def check_facts(facts: EnvFacts, resuming: bool) -> None:
 
 
 def make_plan(
-    values: Mapping[str, Any], source: EnvSource, facts: EnvFacts, gpus: int, on_cluster: bool = False
+    values: Mapping[str, Any],
+    source: EnvSource,
+    facts: EnvFacts,
+    gpus: int,
+    on_cluster: bool = False,
+    experience: Fragments | None = None,
 ) -> Plan:
     values = _with_users_defaults(values)
     given = parse_settings(values)
@@ -74,22 +89,25 @@ def make_plan(
     stated = {name: value for name, value in values.items() if value is not None or name not in (*_LEFT_TO_US, *LIMITS)}
 
     def settle(extras: Mapping[str, Column]) -> Settings:
-        derived = derive_defaults(given, facts, device, on_cluster, extras)
+        derived = derive_defaults(given, facts, device, on_cluster, extras, experience.steps if experience else 0)
         return fit_to_pool(parse_settings(derived | stated | {"device": device}), facts, stated.keys())
 
     settings = settle({})
     spaces = facts.spaces.stacked(settings.frame_stack)
     _check_algorithm(settings, spaces.action.kind)
     algo_args = settle_arguments(settings)
-    if extras := check_extras(build_algorithm(settings, spaces)):
+    _check_other_steps(settings, facts, experience, stated)
+    if extras := check_extras(build_algorithm(settings, spaces)) | (
+        controller_columns(spaces) if settings.controller else {}
+    ):
         settings = settle(extras)  # they take room in replay
     check_limits(settings, spaces, facts, on_cluster)
     _check_capacity(settings)
     if not on_cluster:  # there, the learner checks its own node
-        check_memory(settings, Schema(spaces, extras))
+        check_memory(settings, Schema(spaces, extras), experience)
     settings = settings.model_copy(update=settle_exploration(settings, spaces.action.kind) | {"algo_args": algo_args})
     check_model(build_agent(settings, spaces, 0, np.random.default_rng(0)).algorithm)
-    plan = Plan(settings, spaces, source, short_name(describe(settings.env)), extras=extras)
+    plan = Plan(settings, spaces, source, short_name(describe(settings.env)), experience=experience, extras=extras)
     return with_hosting(plan, facts, on_cluster)
 
 
@@ -115,6 +133,28 @@ def _check_algorithm(settings: Settings, action_kind: str) -> None:
         if not honours(algorithm, setting):
             remedy = " If the class does honour it, add it to its `reads`." * own
             raise UsageError(f"{setting} has no effect on {name}. Leave it out.{remedy}")
+
+
+def _check_other_steps(
+    settings: Settings, facts: EnvFacts, experience: Fragments | None, stated: Collection[str]
+) -> None:
+    """Steps that the run's own workers did not take."""
+    for name, wanted in (("experience", experience), ("hindsight", settings.hindsight)):
+        if wanted and not takes_any_steps(find_algorithm(settings.algo)):
+            raise UsageError(
+                f"{settings.algo_name} cannot use {name}: it needs what its own workers record beside each step. "
+                "Choose another algorithm."
+            )
+    if settings.hindsight and not facts.has_goals:
+        raise UsageError(
+            "hindsight needs a single env with the method compute_reward(achieved_goal, desired_goal, info), and Dict "
+            "observations whose achieved_goal and desired_goal have the same shape."
+        )
+    if facts.has_goals and not facts.pays_for_goals and "hindsight" not in stated:
+        logging.getLogger("rollcast").warning(
+            "Hindsight replay is off, since the rewards of `step` are not those of compute_reward. If they only add "
+            "terms that have nothing to do with the goal, turn it on with --set hindsight=true."
+        )
 
 
 def _check_capacity(settings: Settings) -> None:

@@ -35,7 +35,7 @@ _KNOWN_LIBRARIES = ("gymnasium.envs.", "ale_py.")  # their envs keep to themselv
 
 def probe_env(source: EnvSource, settings: Settings, thorough: bool = False) -> EnvFacts:
     """An env that fails is tried again, up to `fault_limit` times. A breach of the contract is left in `findings`."""
-    recipe, found = EnvRecipe.for_training(source, settings), find_env(source)
+    recipe, found = EnvRecipe.for_training(source, settings)._replace(hindsight=False), find_env(source)
     known, counted = _is_known(found, settings), _why_counted(recipe, settings)
     apart = settings.env_processes is not False and not known and _can_travel(recipe)
     facts, apart = _examine(recipe, settings, apart, thorough, settings.env_processes is None and not counted)

@@ -24,6 +24,14 @@ def settings_of(run: Path, given: Mapping[str, Any], same_task: bool = False) ->
     if (run / CODE).is_dir():
         add_to_path((run / CODE).resolve())
     stored = read_settings(config_of(run))
+    if "experience" in given:
+        raise UsageError(
+            f"A run keeps the experience that it began with. For more, start a new one with experience={run} among it."
+        )
+    if bool(given.get("controller", stored.get("controller"))) != bool(stored.get("controller")):
+        raise UsageError(
+            "A run that goes on cannot gain or lose a controller. To compare with one, evaluate with --baseline."
+        )
     if not same_task:
         parse_settings(asked := merge(stored, given))  # a value that is no setting at all is not called a change
         check_same_task(run, stored, asked)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # a simulator's process imports this module, and must do with
     from torch import Tensor
 
 MAX_COMBINATIONS = 4096
+ROUNDING = 1e-3  # of half the range; a log may have rounded an action at its bound outwards
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,16 @@ class DiscreteActions:
         strides = [math.prod(self.choices[index + 1 :]) for index in range(len(self.choices))]
         parts = action.long().reshape(len(action), -1) - _beside(action, np.array(self.starts))
         return (parts * _beside(action, np.array(strides))).sum(dim=1)
+
+    def from_env_np(self, action: np.ndarray, clip: bool = False) -> np.ndarray:
+        """[N, *shape] -> [N]. What is not a choice is refused, since none is nearer than another."""
+        parts = action.reshape(len(action), -1).astype(np.float64) - self.starts
+        _refuse_strays(action, (parts >= 0) & (parts < self.choices) & (parts == parts.round()), self)
+        return np.ravel_multi_index(tuple(parts.astype(np.int64).T), self.choices)
+
+    def __str__(self) -> str:
+        ranges = [f"{start} to {start + count - 1}" for start, count in zip(self.starts, self.choices, strict=True)]
+        return f"whole numbers from {', '.join(ranges)}"
 
     def count_legal(self, mask: np.ndarray | None) -> int | np.ndarray:
         return self.size if mask is None else mask.sum(axis=1)
@@ -121,6 +132,17 @@ class BoxActions:
         middle, half = (_beside(action, part) for part in self._frame[:2])
         return ((action.reshape(len(action), -1) - middle) / half.where(half > 0, 1)).float()
 
+    def from_env_np(self, action: np.ndarray, clip: bool = False) -> np.ndarray:
+        """[N, *shape] -> [N, D]. What lies beyond the bounds is refused, unless it is to be clipped."""
+        middle, half = self._frame[:2]
+        scaled = (action.reshape(len(action), -1).astype(np.float64) - middle) / np.where(half > 0, half, 1)
+        _refuse_strays(action, np.abs(scaled) <= (np.inf if clip else 1 + ROUNDING), self)
+        return scaled.clip(-1, 1).astype(np.float32)
+
+    def __str__(self) -> str:
+        low, high = (np.reshape(each, self.shape) for each in (self.low, self.high))
+        return f"{self.dtype} from {low} to {high}"
+
     def uniform(
         self, rng: np.random.Generator, count: int, mask: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -129,6 +151,12 @@ class BoxActions:
 
 
 ActionSpec = DiscreteActions | BoxActions
+
+
+def _refuse_strays(action: np.ndarray, good: np.ndarray, spec: ActionSpec) -> None:
+    for step in np.flatnonzero(~good.all(axis=1))[:1]:
+        which = f"That of step {step} is {action[step]}, and the" if len(action) > 1 else "The"
+        raise UsageError(f"{which} env's actions are {spec}.")
 
 
 def _beside(tensor: "Tensor", array: np.ndarray) -> "Tensor":

@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast.errors import UsageError
-from rollcast.policies.leaves import Leaf, leaves_of
+from rollcast.policies.leaves import Leaf, Path, leaves_of
 
 MASK_KEY = "action_mask"
 
@@ -108,6 +108,19 @@ class ObsSpec:
             view[...] = value if value.dtype == view.dtype else leaf.cast(value)
         return rows
 
+    def unpack(self, obs: np.ndarray) -> Any:
+        """A copy of one observation as Gymnasium gives it, or of several as a vector env does."""
+        values = (each.copy() for each in self.split(np.asarray(obs)))
+        pairs = [pair for pair in zip(self.leaves, values, strict=True) if pair[0].kind != "info_mask"]
+        return _nested({leaf.path: each.item() if leaf.choices and not each.ndim else each for leaf, each in pairs})
+
+    def __str__(self) -> str:
+        kinds = [
+            f"{leaf.dtype}{list(leaf.shape)}" + f" of {list(leaf.choices)} choices" * bool(leaf.choices)
+            for leaf in self.leaves
+        ]
+        return ", ".join(f"{leaf.name}: {kind}" for leaf, kind in zip(self.leaves, kinds, strict=True))
+
     def mask(self, obs: np.ndarray) -> np.ndarray | None:
         """The legal actions, [..., A]. Where none is, as on many envs' last step, all are taken to be."""
         if not self.mask_size:
@@ -121,6 +134,14 @@ class ObsSpec:
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "ObsSpec":
         return cls(tuple(Leaf(**as_tuples(leaf)) for leaf in plain["leaves"]), plain["frames"])
+
+
+def _nested(values: Mapping[Path, Any]) -> Any:
+    if () in values:
+        return values[()]
+    keys = list(dict.fromkeys(path[0] for path in values))
+    parts = {key: _nested({path[1:]: each for path, each in values.items() if path[0] == key}) for key in keys}
+    return tuple(parts.values()) if keys == list(range(len(keys))) else parts
 
 
 def as_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:

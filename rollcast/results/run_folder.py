@@ -16,11 +16,12 @@ from rollcast.config.references import describe
 from rollcast.config.yaml_files import format_config
 from rollcast.data.plan import Plan
 from rollcast.errors import UsageError
+from rollcast.experience.file import save_experience
 from rollcast.policies.state import State
 from rollcast.results.metrics_log import MetricsLog
 from rollcast.results.policy_file import describe_model, policy_path, save_policy
 from rollcast.results.simulator_log import SimulatorLog
-from rollcast.system.files import CODE, CONFIG, FORMAT_VERSION, METRICS, SUMMARY, write_atomically
+from rollcast.system.files import CODE, CONFIG, EXPERIENCE, FORMAT_VERSION, METRICS, SUMMARY, write_atomically
 from rollcast.system.locks import lock
 
 
@@ -31,16 +32,23 @@ class Run:
     path: Path
     summary: dict[str, Any]
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
 
 def create_run(plan: Plan, out: Path | None, code: Path | None) -> Path:
-    """Makes the folder, with its settings. A run that is given `code` keeps a copy, and names its files there."""
-    config = format_config(relocate(plan.settings.to_plain(), code, CODE))
+    """Makes the folder, with its settings. It keeps a copy of any `code` and experience, and names those copies."""
+    config = format_config(
+        relocate(plan.settings.to_plain(), code, CODE) | {"experience": [EXPERIENCE] if plan.experience else []}
+    )
     try:
         path = (out or _new_folder(plan)).resolve()
         path.mkdir(parents=True, exist_ok=True)
         with (path / CONFIG).open("x", encoding="utf-8") as file:  # of two runs, only one can make it
             file.write(f"# rollcast format {FORMAT_VERSION}\n{config}")
         (path / METRICS).touch()
+        if plan.experience:
+            save_experience(path / EXPERIENCE, plan.experience, plan.spaces)
         if code:
             copy_code(code, path / CODE)
     except OSError as error:
@@ -73,7 +81,7 @@ class RunFolder:
         path = Path(tempfile.mkdtemp(prefix=f"rollcast-{self.path.name}-"))
         for which, (state, score) in policies.items():
             save_policy(policy_path(path, which), describe_model(self.plan.settings), self.plan.spaces, state, score)
-        return create_run(self.plan, path, None)
+        return create_run(self.plan._replace(experience=None), path, None)
 
     def has_summary(self) -> bool:
         return (self.path / SUMMARY).exists()

@@ -9,6 +9,7 @@ from rollcast.errors import UsageError
 FORMAT_VERSION = 2  # of everything that a run stores; every earlier version can still be read
 CONFIG = "config.yaml"
 CODE = "code"
+EXPERIENCE = "experience.ckpt"
 METRICS = "metrics.jsonl"
 SUMMARY = "summary.json"
 

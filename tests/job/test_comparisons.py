@@ -90,10 +90,10 @@ def test_a_controller_with_state_begins_each_episode_afresh(plant):
 
 
 def test_the_interval_is_students():
-    difference = paired_difference([11, 22, 33, 44], [10, 20, 30, 40])
+    difference = paired_difference([1, 2, 3, 4])
     reach = 3.182 * (5 / 3) ** 0.5 / 2  # from a table, for 3 degrees of freedom
     assert difference["interval"] == pytest.approx([2.5 - reach, 2.5 + reach], abs=0.02)
-    assert paired_difference([1], [0])["interval"] is None
+    assert paired_difference([1])["interval"] is None
 
 
 def test_evaluate_takes_other_conditions_and_prints_only_its_json(plant, capfd):

@@ -36,7 +36,9 @@ class Placement:
 
     def start_worker(self, plan: Plan, serial: int, role: Role, assignment: Assignment) -> Any:
         kind, place = (roles.Worker, self.worker_place) if role == "worker" else (roles.Evaluator, self.beside_us)
-        return _start(kind, place | {"max_concurrency": WORKER_THREADS}, plan, serial, role, assignment)
+        return _start(
+            kind, place | {"max_concurrency": WORKER_THREADS}, plan._replace(experience=None), serial, role, assignment
+        )
 
     def allowance(self, wanted: int | None, starved: bool) -> int:
         """How many workers the job may have now. `starved` says that the learner is waiting for steps."""

@@ -66,7 +66,7 @@ class Evaluator(Worker):
 class Learner(_Role, LearnerHost):
     def __init__(self, plan: Plan, run: Path | None, local: bool, train_seconds: float | None) -> None:
         _Role.__init__(self, lambda text: self.notices.append(text))
-        check_memory(plan.settings, plan.schema)
+        check_memory(plan.settings, plan.schema, plan.experience)
         host = "127.0.0.1" if local else ray.util.get_node_ip_address()
         LearnerHost.__init__(self, plan, run, host, thread_choices(plan), train_seconds)
 
