@@ -19,6 +19,7 @@ from rollcast.learner.regulariser import Regulariser
 from rollcast.learner.replay import Replay
 from rollcast.learner.scaling.returns import ReturnScale
 from rollcast.learner.target import Target
+from rollcast.policies.networks import Network, shorten_rows
 from rollcast.policies.policy import Policy
 from rollcast.policies.precision import mixed_precision
 
@@ -38,6 +39,8 @@ class Engine:
         self.settings = settings = agent.algorithm.settings
         self.device = device = agent.algorithm.gamma.device
         self.regulariser = Regulariser(agent.policy, settings, agent.algorithm.schedule)
+        networks = [each for each in agent.policy.modules() if isinstance(each, Network) and settings.weight_norm]
+        self.normalised = [weight for network in networks for weight in network.hidden_weights()]
         strategies = agent.strategies
         self.bonuses = [strategy for strategy in strategies if strategy.defines("exploration_bonus")]
         self.trained = [(each, optimizer) for each in strategies if (optimizer := each.get_exploration_optimizer())]
@@ -103,6 +106,7 @@ class Engine:
             self.regulariser.follow(metrics["noise_share"], updates)
         if self.policy.model.returns.atoms > 1 and "q" in metrics:
             self.scale.reach.copy_(metrics["q"].abs().max())
+        shorten_rows(self.normalised)
         for target in self.targets:
             target.follow(updates)
         return outcome._replace(metrics=metrics)

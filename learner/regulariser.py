@@ -12,6 +12,7 @@ from rollcast.policies.policy import Policy
 MEMORY_UPDATES = 200  # over which the noise share is averaged
 FAINT = 0.1  # in scaled returns. Targets that vary less, as before a sparse task's first reward, are not noisy.
 TOLERANCE = 4.0  # at first, the regret that is let pass, in usual errors of the critic
+MEMORISING_RATIO = 64  # samples for each step, beyond which training errors understate the noise
 TIE = 1e-5  # a regret that is only rounding
 
 
@@ -65,5 +66,6 @@ class Regulariser:
         return (regrets <= tolerance) & (torch.rand_like(regrets) >= self._strength())
 
     def _strength(self) -> Tensor:
-        """From 0 on a clean task to 1 where the noise share is a half."""
-        return (2 * self.noise).pow(3).clamp(max=1)
+        """From 0 on a clean task to 1 where the noise share is a half, or a quarter if much of it has been memorised."""
+        hidden = min(max(1.0, self.settings.samples_per_insert[0] / MEMORISING_RATIO), 2.0)
+        return (2 * hidden * self.noise).pow(3).clamp(max=1)

@@ -6,7 +6,16 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from rollcast.algorithm.interface import Algorithm, Outcome
-from rollcast.learner.algorithms.td import TD_SETTINGS, Batch, Examples, bootstrap, critic_metrics, lowest, td_loss
+from rollcast.learner.algorithms.td import (
+    TD_SETTINGS,
+    Batch,
+    Examples,
+    bootstrap,
+    cautious_shares,
+    critic_metrics,
+    lowest,
+    td_loss,
+)
 from rollcast.learner.optimizer import Adam
 from rollcast.learner.target import Target
 
@@ -15,7 +24,7 @@ class CriticAlgorithm(Algorithm):
     """A subclass adds the actor."""
 
     action_kinds = ("Box",)
-    reads: ClassVar[tuple[str, ...]] = (*TD_SETTINGS, "critics", "actor_delay")
+    reads: ClassVar[tuple[str, ...]] = (*TD_SETTINGS, "critics", "pessimism", "actor_delay")
     defaults: ClassVar[Mapping[str, Any]] = {"n_step": 3, "samples_per_insert": (32, 256)}
 
     def setup(self) -> None:
@@ -27,9 +36,11 @@ class CriticAlgorithm(Algorithm):
         return (self.updates + 1) % self.settings.actor_delay == 0
 
     def critic_targets(self, batch: Batch, next_action: Tensor) -> Examples:
-        """With several critics, the lowest counts: clipped double Q-learning."""
-        returns = self.model.returns
-        return bootstrap(batch, lowest(self.critic_target.module(batch.next_obs, next_action), returns), returns)
+        """With several critics and full `pessimism`, only the lowest counts: clipped double Q-learning."""
+        returns, estimates = self.model.returns, self.critic_target.module(batch.next_obs, next_action)
+        if self.settings.pessimism == 1:
+            return bootstrap(batch, lowest(estimates, returns), returns)
+        return bootstrap(batch, estimates, returns, cautious_shares(returns.mean(estimates), self.settings.pessimism))
 
     def update_critics(self, examples: Examples) -> Outcome:
         estimate = self.model.critics(examples.obs, examples.action)

@@ -15,6 +15,7 @@ from rollcast.data.sequences import SequenceBatch
 from rollcast.learner.algorithms.imitation import margin_shortfall, with_imitation
 from rollcast.learner.algorithms.td import (
     TD_SETTINGS,
+    Batch,
     Examples,
     bootstrap,
     critic_metrics,
@@ -24,7 +25,7 @@ from rollcast.learner.algorithms.td import (
 )
 from rollcast.learner.optimizer import Adam
 from rollcast.learner.target import Target
-from rollcast.policies.distributions import BestAction
+from rollcast.policies.distributions import ILLEGAL, BestAction
 from rollcast.policies.models import QModel
 
 
@@ -42,7 +43,7 @@ class DQN(Algorithm):
     """
 
     family = "dqn"
-    reads = (*TD_SETTINGS, "dueling", "double_q")
+    reads = (*TD_SETTINGS, "dueling", "double_q", "action_gap")
     defaults: ClassVar[Mapping[str, Any]] = {"exploration": "epsilon", "n_step": 5}
     trains_ensembles = True
     capturable = True
@@ -61,6 +62,8 @@ class DQN(Algorithm):
         chooser = self.model.q(batch.next_obs)[0] if self.settings.double_q else next_q
         legal_values = BestAction(returns.mean(chooser), self.model.mask(batch.next_obs)).members  # others are lowest
         following = chosen_return(legal_values, next_q)
+        if self.settings.action_gap:
+            batch = batch._replace(reward=batch.reward - self.settings.action_gap * self._gaps(batch))
         taken = self.model.selector(batch.action)  # one-hot over the head's columns, with dueling folded in
         return bootstrap(batch._replace(action=taken), following, returns)
 
@@ -81,6 +84,15 @@ class DQN(Algorithm):
     def shortfall(self, advice: Tensor, outputs: Tensor, mask: Tensor | None = None) -> Tensor:
         """How far a controller's action is from being clearly the best. [B]."""
         return margin_shortfall(advice, self._values(outputs, mask))
+
+    def _gaps(self, batch: Batch) -> Tensor:
+        """Advantage learning widens them, so that noise less often swaps the order of two actions. [B].
+
+        Bellemare et al., 2016, "Increasing the action gap: new operators for reinforcement learning".
+        """
+        values = self._values(self.target.module.outputs(batch.obs)[0], self.model.mask(batch.obs))
+        own = values.gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        return (values.amax(dim=1) - own) * (own > ILLEGAL / 2)
 
     def _values(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return BestAction(self.model.returns.mean(self.model.combine(outputs)), mask).values

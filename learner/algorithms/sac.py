@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from rollcast.algorithm.interface import Outcome
 from rollcast.data.sequences import SequenceBatch
 from rollcast.learner.algorithms.critic import CriticAlgorithm
 from rollcast.learner.algorithms.imitation import distance, with_imitation
-from rollcast.learner.algorithms.td import Examples, n_step
+from rollcast.learner.algorithms.td import Examples, cautious_shares, n_step
 from rollcast.learner.optimizer import Adam
 from rollcast.policies.models import GaussianModel
 
@@ -22,10 +22,11 @@ class SAC(CriticAlgorithm):
     """Haarnoja et al., 2018, "Soft actor-critic algorithms and applications".
 
     An n-step target takes the entropy bonus at its last state only: the actions before it are not the policy's.
+    The bonus is measured from the target entropy, so that on average it neither pays for an episode nor charges for it.
     """
 
     family = "sac"
-    reads = (*CriticAlgorithm.reads, "smoothing_coefficient")
+    reads = (*CriticAlgorithm.reads, "smoothing_coefficient", "target_entropy")
     defaults: ClassVar[Mapping[str, Any]] = {"exploration": "stochastic", "critics": 2}
     capturable = True
 
@@ -35,14 +36,19 @@ class SAC(CriticAlgorithm):
     def setup(self) -> None:
         super().setup()
         self.log_temperature = nn.Parameter(torch.tensor(math.log(FIRST_TEMPERATURE), device=self.gamma.device))
-        self.target_entropy = -self.spaces.action.size
         trained = [*self.model.network.parameters(), self.log_temperature]
         self.actor_optimizer = Adam(trained, self.schedule.learning_rate)
+
+    def wanted_entropy(self) -> Tensor:
+        first, last = (each * self.spaces.action.size for each in self.settings.target_entropy)
+        return last + self.schedule.learning_rate * ((first - last) / self.settings.learning_rate)
 
     def prepare(self, sequences: SequenceBatch) -> Examples:
         batch = n_step(sequences, self.gamma)
         next_action, next_log_prob = self.model(batch.next_obs)[0].sample_with_log_prob()
-        soft_reward = batch.reward - batch.discount * self.log_temperature.exp() * next_log_prob
+        soft_reward = batch.reward - batch.discount * self.log_temperature.exp() * (
+            next_log_prob + self.wanted_entropy()
+        )
         return self.critic_targets(batch._replace(reward=soft_reward), next_action)
 
     def update(self, examples: Examples) -> Outcome:
@@ -51,11 +57,15 @@ class SAC(CriticAlgorithm):
             critics, temperature = self.model.critics, self.log_temperature.detach().exp()
             policy = self.model(examples.obs)[0]
             action, log_prob = policy.sample_with_log_prob()
-            value = critics.returns.mean(critics(examples.obs, action)).amin(dim=1)
+            value = self._cautious(critics.returns.mean(critics(examples.obs, action)))
             loss = ((temperature * log_prob - value) * examples.weight).mean()
             entropy = -log_prob.detach().mean()
-            cost = loss + self.log_temperature * (entropy - self.target_entropy)
+            cost = loss + self.log_temperature * (entropy - self.wanted_entropy())
             self.actor_optimizer.minimize(with_imitation(cost, self, examples, distance, policy.mean))
             outcome.metrics.update(actor_loss=loss.detach(), entropy=entropy, temperature=temperature)
-            return outcome._replace(regrets=value.detach() - outcome.metrics["q"].amin(dim=1))
+            return outcome._replace(regrets=value.detach() - self._cautious(outcome.metrics["q"]))
         return outcome
+
+    def _cautious(self, values: Tensor) -> Tensor:
+        """[B, K] -> [B]."""
+        return (values * cautious_shares(values.detach(), self.settings.pessimism)).sum(dim=1)

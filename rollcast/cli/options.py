@@ -11,8 +11,11 @@ import typer
 from rollcast.system.working_folder import pinned_folder
 
 _NAMES = {
-    "algo": ("NAME", "An algorithm, or your own file.py:Class. By default dqn for Discrete actions, and ddpg for Box."),
+    "algo": ("NAME", "An algorithm, or your own file.py:Class. By default dqn, or for Box actions ddpg or sac."),
     "exploration": ("NAME", "A strategy, or your own file.py:Class."),
+    "recipe": ("quick|frugal", "The least time, or the fewest env steps. By default frugal for a slow env."),
+    "controller": ("FILE.py:NAME", "Your own controller, to start from and be compared with."),
+    "experience": ("RUN|DATASET", "An earlier run or a Minari dataset, to train on too."),
     "device": ("auto|cpu|cuda", "Where the learner runs."),
 }
 _NUMBERS = {

@@ -40,6 +40,7 @@ def _strategies(value: Any) -> Any:
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Entropy = Annotated[float, Field(lt=0.6)]  # that of uniform actions is log 2
 Wrapper = Reference | Annotated[dict[Reference, dict[str, Any] | None], Field(min_length=1, max_length=1)]
 Band = Annotated[tuple[Positive, Positive], BeforeValidator(_pair)]
 
@@ -68,7 +69,7 @@ class Settings(BaseModel):
         1, "Observations that the policy sees at once. Derived: 4 for Atari."
     )
     algo: Reference = _setting(
-        "dqn", "An algorithm's name or `file.py:Class`. Derived: `dqn` for Discrete actions, `ddpg` for Box."
+        "dqn", "An algorithm's name or `file.py:Class`. Derived: `dqn` for Discrete actions; `ddpg` or `sac` for Box."
     )
     algo_args: dict[str, Any] = _setting({}, "Arguments for an algorithm of your own.")
     exploration: Annotated[tuple[Reference, ...], BeforeValidator(_strategies)] = _setting(
@@ -126,11 +127,15 @@ class Settings(BaseModel):
         (128, 128), "Widths of the dense layers. Derived from the spaces."
     )
     layer_norm: bool = _setting(True, "Normalise each hidden layer.")
+    weight_norm: bool = _setting(
+        False,
+        "Keep each hidden unit's weights within length 1, so that learning does not slow. Derived from the recipe.",
+    )
     dueling: bool = _setting(True, "Split Q into a state value and advantages.", optional=True)
     atoms: Count = _setting(
         1, "Above 1, learn a distribution of returns on this many points, as in C51.", optional=True
     )
-    critics: Count = _setting(1, "Critics; targets use the lowest.", optional=True)
+    critics: Count = _setting(1, "Estimates of an action's return, each with a network of its own.", optional=True)
     smoothing_coefficient: Annotated[float, Field(ge=0, lt=1)] = _setting(
         0.0, "Correlation of the policy's latent noise from one step to the next.", optional=True
     )
@@ -160,6 +165,19 @@ class Settings(BaseModel):
     )
     double_q: bool = _setting(
         True, "The trained network picks the next action, and the target scores it.", optional=True
+    )
+    action_gap: Annotated[float, Field(ge=0, lt=1)] = _setting(
+        0.0,
+        "Advantage learning: lower each target by this share of its action's shortfall from the best.",
+        optional=True,
+    )
+    pessimism: Fraction = _setting(
+        1.0, "With several critics: 0 takes their mean, and 1 the lowest, as in clipped double Q.", optional=True
+    )
+    target_entropy: Annotated[tuple[Entropy, Entropy], BeforeValidator(_pair)] = _setting(
+        (-1.0, -1.0),
+        "For each action dimension: one number, or `[first, last]`, which it moves between as the learning rate falls.",
+        optional=True,
     )
     huber_delta: Positive | None = _setting(
         None, "Errors beyond this, in scaled returns, count linearly, which undervalues rare rewards.", optional=True
@@ -245,6 +263,11 @@ class Settings(BaseModel):
     @property
     def cuts_traces(self) -> bool:
         return self.cut_traces and self.n_step > 1 and self.applies("cut_traces")
+
+    def stated(self, name: str, otherwise: Any) -> Any:
+        """The value that was given for a setting. None leaves it to us."""
+        value = getattr(self, name)
+        return value if name in self.model_fields_set and value is not None else otherwise
 
     def applies(self, name: str) -> bool:
         """Whether the algorithm has any use for a setting. Planning states just the optional ones that it reads."""

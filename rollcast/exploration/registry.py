@@ -12,6 +12,7 @@ from rollcast.errors import UsageError, unknown_name
 from rollcast.exploration.boltzmann import Boltzmann
 from rollcast.exploration.bootstrap import Bootstrap
 from rollcast.exploration.epsilon import Epsilon
+from rollcast.exploration.ez_greedy import EzGreedy
 from rollcast.exploration.gaussian import Gaussian
 from rollcast.exploration.icm import ICM
 from rollcast.exploration.noisy import Noisy
@@ -25,6 +26,7 @@ from rollcast.exploration.uniform import Uniform
 
 STRATEGIES: dict[str, type[Exploration]] = {
     "epsilon": Epsilon,
+    "ez-greedy": EzGreedy,
     "boltzmann": Boltzmann,
     "gaussian": Gaussian,
     "ou": OrnsteinUhlenbeck,

@@ -113,6 +113,7 @@ def _pool(given: Settings, facts: EnvFacts, on_cluster: bool) -> dict[str, Any]:
 def _batches(given: Settings, facts: EnvFacts, device: str, on_cluster: bool) -> dict[str, Any]:
     """Enough envs to spread the cost of a pass through the model. More would only make episodes end later."""
     worthwhile = 32 if facts.step_seconds < 400e-6 else 8 if facts.step_seconds < 4e-3 else 1
+    worthwhile = min(worthwhile, FEWEST) if given.recipe == "frugal" else worthwhile
     envs = max(1, min(worthwhile, int(BUILD_SECONDS / (facts.build_seconds + facts.reset_seconds))))
     enough = math.ceil(facts.step_seconds * LEARNER_STEPS_PER_SECOND[device])
     workers = None if on_cluster else max(1, min(usable_cores() - 1, workers_beside_replay(), enough))

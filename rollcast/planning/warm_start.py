@@ -26,6 +26,7 @@ def read_warm_start(values: dict[str, Any]) -> tuple[dict[str, Any], SavedPolicy
         raise Damaged(f"{error} To start from that run's last policy, copy {last} over this file.") from error
     # Code that the other run names is not imported unasked: the user names it again.
     own = {name: value for name, value in saved.model.items() if name in MODEL_SETTINGS and name != "encoder"}
+    own.setdefault("weight_norm", False)
     if "exploration" not in values and saved.model["exploration"] and {*saved.model["exploration"]} <= {*STRATEGIES}:
         own |= {name: saved.model[name] for name in ("exploration", "exploration_args")}
     if saved.model["encoder"]:

@@ -12,6 +12,12 @@ from rollcast.policies.encoders import ImageEncoder
 from rollcast.policies.observations import ObsSpec
 
 
+def shorten_rows(weights: list[Tensor], least: float = 1.0) -> None:
+    """To length 1, those that are longer than `least`. The others stay short, as `input_decay` may have made them."""
+    for weight in weights:
+        weight.div_(weight.norm(dim=1, keepdim=True).clamp(min=least))
+
+
 class Network(nn.Module):
     """A user's encoder is built as `Encoder(input_shape)` and maps [B, *input_shape] to [B, F].
 
@@ -39,11 +45,18 @@ class Network(nn.Module):
         with torch.no_grad():  # start near zero: no action is preferred, and no tanh is saturated
             self.head.weight.mul_(0.1)
             self.head.bias.zero_()
+            if settings.weight_norm and layers:
+                # Layer norm drops the size of its input. Beside a large bias, the size shows in the direction.
+                self.trunk.get_parameter("0.bias").normal_()
+                shorten_rows(self.hidden_weights(), least=0)
 
     @property
     def input_layer(self) -> nn.Module | None:
         """The dense layer that reads the observation, unless an encoder does."""
         return None if self.encoder is not None else self.trunk[0] if len(self.trunk) else self.head
+
+    def hidden_weights(self) -> list[Tensor]:
+        return [layer.weight.detach() for layer in self.trunk if isinstance(layer, nn.Linear)]
 
     def initial_state(self, batch_size: int) -> Tensor | None:
         make = getattr(self.encoder, "initial_state", None)

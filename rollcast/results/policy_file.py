@@ -29,6 +29,7 @@ MODEL_SETTINGS = (
     "encoder",
     "hidden_sizes",
     "layer_norm",
+    "weight_norm",
     "dueling",
     "atoms",
     "critics",
