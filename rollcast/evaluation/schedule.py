@@ -10,6 +10,7 @@ from rollcast.config.settings import Settings
 SPACING = 0.03  # of the run so far, at least
 POOL_SPACING = 0.1
 MAX_SPACING_SECONDS = 120.0
+OVERDUE_SHARE = 0.15  # of the steps, for evaluations that nothing in training suggests will pass
 NEAR = 0.9  # of the way from the first returns to the target
 
 
@@ -26,7 +27,7 @@ class EvaluationSchedule:
     def is_due(self, now: float, episodes: Sequence[Episode], width: int) -> bool:
         """`episodes` are the latest of training, and `width` can be evaluated at once.
 
-        On a pool, a run with a target waits until those come near it, or until it is twice as long as it was.
+        On a pool, a run with a target waits until those come near it, or until it is at least twice as long.
         """
         settings = self.settings
         if self._first_return is None and episodes:
@@ -46,7 +47,8 @@ class EvaluationSchedule:
             cost, gap = now - began, min(SPACING * now, MAX_SPACING_SECONDS)
         else:
             cost, gap = steps, (POOL_SPACING if self.settings.env_processes else SPACING) * now
-        self._next_at, self._overdue_at = max(began + cost / self.settings.eval_share, now + gap), 2 * now
+        self._next_at = max(began + cost / self.settings.eval_share, now + gap)
+        self._overdue_at = max(began + cost / OVERDUE_SHARE, 2 * now)
 
     def _is_near(self, episodes: Sequence[Episode], width: int) -> bool:
         target, first = self.settings.stop_return, self._first_return

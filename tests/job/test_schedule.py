@@ -24,13 +24,13 @@ def test_evaluation_gets_its_share_of_the_steps_or_the_seconds():
     assert [seconds.is_due(now, [], 20) for now in (17.9, 18)] == [False, True]
 
 
-def test_a_pool_waits_until_training_comes_near_the_target_or_has_doubled():
+def test_a_pool_waits_until_training_comes_near_the_target_or_has_gone_on_long():
     pool = schedule(env_processes=True, stop_return=-200)
     assert not pool.is_due(1300, episodes(-1200), 8)
     assert not pool.is_due(2000, episodes(-1200, -600), 8)
     assert pool.is_due(2000, episodes(-1200, -600, -290), 8)
     pool.evaluated(2000, 2800, 800)
-    assert [pool.is_due(now, episodes(-600), 8) for now in (5599, 5600)] == [False, True]
+    assert [pool.is_due(now, episodes(-600), 8) for now in (7333, 7334)] == [False, True]
 
 
 def test_on_a_pool_a_clear_answer_takes_one_wave_and_a_close_one_a_whole_round():

@@ -1,0 +1,139 @@
+"""What the frugal recipe, a controller, earlier experience and hindsight save in env steps."""
+
+import math
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+import gymnasium as gym
+
+import rollcast
+from rollcast.results.metrics_log import read_evaluations
+
+from runs import HERE, scratch_run
+from suite import Piece, Section, noted
+from tables import figure, table
+
+CONTROL_STEPS = 100_000
+XQC = {  # its mean scores at that many steps, on the v4 tasks, from its authors' result files
+    "HalfCheetah-v5": 8597,
+    "Hopper-v5": 2828,
+    "Walker2d-v5": 3612,
+    "Ant-v5": 3018,
+    "Humanoid-v5": 3265,
+}
+
+
+HEAD_STARTS = {"LunarLander-v3": (200, "land"), "BipedalWalker-v3": (300, "Walk")}  # a target, and a controller
+MOST_STEPS = 60_000
+GOALS = {  # the env, the recipe that its step cost would get it, and the steps
+    "bits": (f"{HERE / 'bit_flipping.py'}:BitFlipping", "quick", 300_000),
+    "PandaReach-v3": ("panda_gym:PandaReach-v3", "frugal", 10_000),
+    "parking-v0": ("highway_env:parking-v0", "frugal", 50_000),
+}
+
+
+def train(run: Path, env: str, seed: int, **settings: object) -> dict:
+    """In this process, on one core. Evaluation's steps are not stored, so it may have many of them."""
+    usual = {"recipe": "frugal", "workers": 0, "seed": seed, "progress": False}
+    return rollcast.train(env, out=run, **usual | settings).summary
+
+
+def measure_control(options: Namespace) -> Iterator[Piece]:
+    for seed in options.seeds:
+        for env in filter(options.tasks.__contains__, XQC):
+            with scratch_run() as run:
+                summary = train(run, env, seed, steps=CONTROL_STEPS, eval_episodes=5)
+                curve = [[row["env_steps"], round(row["eval_return"])] for row in read_evaluations(run)]
+                score = rollcast.evaluate(run, 20, which="last", seed=0)["mean_return"]
+            result = {"score": score, "step_seconds": summary["train_seconds"] / summary["env_steps"], "curve": curve}
+            yield Piece(env, seed, noted(f"{env}, seed {seed}", result))
+
+
+def show_control(results: dict) -> str:
+    def each(env: str, show) -> str:
+        return "; ".join(map(show, results[env].values()))
+
+    rows = [
+        [
+            env,
+            each(env, lambda run: figure(run["score"])),
+            f"{theirs:,}",
+            each(env, lambda run, theirs=theirs: f"{run['score'] / theirs:.2f}"),
+            each(env, lambda run: figure(1e3 * run["step_seconds"])),
+        ]
+        for env, theirs in XQC.items()
+        if env in results
+    ]
+    return table(["Task", "Score", "XQC's", "Over XQC's", "ms a step"], rows)
+
+
+def curve_to(run: Path, env: str, seed: int, score: float, **settings: object) -> list[list[float]]:
+    """Trains until an evaluation reaches the score. Gives the steps and the return of each."""
+    limits = {"steps": MOST_STEPS, "callback": lambda row: row.get("eval_return", -math.inf) >= score}
+    train(run, env, seed, eval_share=0.9, **limits, **settings)
+    return [[row["env_steps"], round(row["eval_return"], 1)] for row in read_evaluations(run)]
+
+
+def measure_head_starts(options: Namespace) -> Iterator[Piece]:
+    for seed in options.seeds:
+        for env in filter(options.tasks.__contains__, HEAD_STARTS):
+            target, name = HEAD_STARTS[env]
+            controller = f"{HERE / 'controllers.py'}:{name}"
+            with scratch_run() as cold, scratch_run() as guided, scratch_run() as again:
+                level = mean_return(env, controller)
+                result = {"level": level, "controller": curve_to(guided, env, seed, level, controller=controller)}
+                result["cold"] = curve_to(cold, env, seed, max(target, level))
+                result["experience"] = curve_to(again, env, seed + 1, max(target, level), experience=cold)
+            yield Piece(env, seed, noted(f"{env}, seed {seed}", result))
+
+
+def mean_return(env: str, controller: str) -> float:
+    with scratch_run() as run:
+        train(run, env, 0, steps=1, eval_episodes=1, eval_max_steps=gym.spec(env).max_episode_steps)
+        return rollcast.evaluate(run, 100, baseline=controller, seed=0)["baseline"]["mean_return"]
+
+
+def show_head_starts(results: dict) -> str:
+    def steps(runs: list[dict], way: str, score: float) -> str:
+        firsts = (next((steps for steps, each in run[way] if each >= score), None) for run in runs)
+        return "; ".join(f"{each:,}" if each else f"over {MOST_STEPS:,}" for each in firsts)
+
+    rows = []
+    for env, (target, _) in HEAD_STARTS.items():
+        if runs := list(results.get(env, {}).values()):
+            level = runs[0]["level"]
+            for label, score in ((f"{target}", target), (f"The controller's {level:.0f}", level)):
+                rows.append([env, label, *(steps(runs, way, score) for way in ("cold", "controller", "experience"))])
+    return table(["Task", "Score", "From nothing", "With the controller", "With the first run's experience"], rows)
+
+
+def measure_goals(options: Namespace) -> Iterator[Piece]:
+    for seed in options.seeds:
+        for name in filter(options.tasks.__contains__, GOALS):
+            env, recipe, steps = GOALS[name]
+            with scratch_run() as run:
+                train(run, env, seed, recipe=recipe, steps=steps, eval_share=0.05)
+                info = rollcast.evaluate(run, 100, which="last", seed=0)["info"]
+            yield Piece(name, seed, noted(f"{name}, seed {seed}", {"success": info["is_success"]["last"]}))
+
+
+def show_goals(results: dict) -> str:
+    rows = [
+        [
+            env.rpartition(":")[2],
+            recipe,
+            f"{steps:,}",
+            "; ".join(f"{run['success']:.0%}" for run in results[name].values()),
+        ]
+        for name, (env, recipe, steps) in GOALS.items()
+        if name in results
+    ]
+    return table(["Task", "Recipe", "Steps", "Success"], rows)
+
+
+STEPS = [
+    Section("steps-control", measure_control, show_control),
+    Section("steps-head-start", measure_head_starts, show_head_starts),
+    Section("steps-goals", measure_goals, show_goals),
+]
