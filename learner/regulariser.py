@@ -66,6 +66,6 @@ class Regulariser:
         return (regrets <= tolerance) & (torch.rand_like(regrets) >= self._strength())
 
     def _strength(self) -> Tensor:
-        """From 0 on a clean task to 1 where the noise share is a half, or a quarter if much of it has been memorised."""
+        """From 0 on a clean task to 1 where the noise share is a half, or a quarter if much is memorised."""
         hidden = min(max(1.0, self.settings.samples_per_insert[0] / MEMORISING_RATIO), 2.0)
         return (2 * hidden * self.noise).pow(3).clamp(max=1)

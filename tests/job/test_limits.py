@@ -5,6 +5,7 @@ import pytest
 
 import rollcast
 from rollcast.config.settings import Settings
+from rollcast.learner.replay import replay_bytes
 from rollcast.planning import memory, planner
 from rollcast.planning.examination import EnvFacts
 from rollcast.policies.spaces import Spaces
@@ -65,7 +66,7 @@ def test_defaults_fit_the_quota_and_the_memory(machine, cores, gib, step_seconds
     settings: Settings = plan.settings
     simulators = settings.workers * plan.pool.most_each if plan.pool else 0
     processes = memory.OVERHEAD_BYTES + (settings.workers - 1) * memory.WORKER_BYTES + simulators * size
-    assert processes + memory.replay_bytes(settings, plan.schema) < gib * GIB
+    assert processes + replay_bytes(settings, plan.schema, None) < gib * GIB
     assert settings.workers < cores
     assert simulators * cpu_share <= cores
     assert gib < 256 or max(settings.workers, simulators) > 8

@@ -80,6 +80,22 @@ def test_a_job_trains_and_is_fetched(head):
         assert "needs its token" in command("status", check=2, env=head | {"RAY_AUTH_TOKEN": "0" * 64}).stderr
 
 
+@pytest.mark.timeout(400)
+def test_experience_and_a_controller_reach_a_job_from_here_and_from_an_earlier_job(head):
+    Path("lean.py").write_text("def lean(obs):\n    return int(obs[2] + obs[3] > 0)\n")
+    local = rollcast.train("CartPole-v1", workers=0, steps=600, eval_episodes=1, out="runs/local")
+    quick = ["CartPole-v1", "--steps", 600, "--workers", 1, "--set", "eval_episodes=1", "--set", "eval_max_steps=50"]
+    output = command("submit", *quick, "--experience", local.path, "--controller", "lean.py:lean", env=head).stdout
+    given = sum(len(each["rewards"]) for each in rollcast.episodes(local))
+    assert f"the controller lean, {given:,} steps of earlier experience" in output
+    job = re.search(r"Submitted (\S+)", output)[1]
+    assert "Controller: 50 over" in command("submit", "--resume", job, "--steps", 1200, env=head).stdout
+    command("fetch", job, "--out", "fetched", env=head)
+    stored = sum(len(each["rewards"]) for each in rollcast.episodes("fetched"))
+    assert stored > given + 1000
+    assert f"{stored:,} steps of earlier" in command("submit", *quick, "--experience", job, env=head).stdout
+
+
 def test_the_ends_that_are_tried_are_those_that_are_promised():
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     oldest, newest = re.search(r"RAY_VERSIONS := 2\.(\d+)\.0 2\.(\d+)", (ROOT / "Makefile").read_text()).groups()
