@@ -47,7 +47,7 @@ class Actor:
         self.frames = FrameStack(self.obs_spec.frames)
         self.warmup_steps = 0 if greedy or settings.init_from else settings.warmup_steps
         self.controller = Controller(settings.controller, plan.spaces) if settings.controller else None
-        self.advised_steps = 0 if greedy else IMITATED_WARMUPS * settings.warmup_steps
+        self.advised_steps = IMITATED_WARMUPS * self.warmup_steps
         self.policy, strategy, _, self.algorithm = build_agent(settings, plan.spaces, 0 if greedy else num_envs, rng)
         self.strategy: Exploration = Greedy(Context(plan.spaces, num_envs, rng)) if greedy else strategy
         self.extras, self._algo_name = (

@@ -45,9 +45,17 @@ class Relabeller:
     def __init__(self, env: gym.Env, spaces: Spaces) -> None:
         self.env, self.spaces, self.rng = env, spaces, np.random.default_rng(0)
         self.finished: Fragments | None = None
-        self.goals_end = True  # whether reaching a goal ends an episode; so it is taken until one goes on
+        self._seen_to_end: bool | None = None  # whether the episode ended, when a real goal was last reached
+        self._earnings: set[float] = set()  # the first few that differ
         self._rows: list[np.ndarray] = []
         self._steps: list[_Step] = []
+
+    @property
+    def goals_end(self) -> bool:
+        """Until one has been reached: only if the reward is a fixed cost or 0, where ending is as good as staying."""
+        if self._seen_to_end is None:
+            return len(self._earnings) <= 2 and max(self._earnings) == 0
+        return self._seen_to_end
 
     def begin(self, row: np.ndarray, seed: int | None) -> None:
         self._rows, self._steps = [row], []
@@ -58,8 +66,11 @@ class Relabeller:
         obs, reward, terminated, truncated, info = result
         achieved, goal = copy.deepcopy(obs[ACHIEVED]), obs[DESIRED]
         earned = goal_reward(self.env, achieved, goal, info)
-        if self.goals_end and not (terminated or truncated):
-            self.goals_end = earned < goal_reward(self.env, goal, goal, info)
+        best = goal_reward(self.env, goal, goal, info)
+        if earned >= best and (terminated or not truncated):
+            self._seen_to_end = bool(terminated)
+        if len(self._earnings) <= 2:
+            self._earnings |= {earned, best}
         self._rows.append(row)
         self._steps.append(_Step(np.array(action), achieved, copy.copy(info), reward - earned))
         if terminated or truncated or len(self._steps) == LONGEST:

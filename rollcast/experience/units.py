@@ -85,7 +85,8 @@ def _observations(values: Any, infos: Any, steps: int, spaces: Spaces) -> np.nda
     spec = spaces.obs
     try:
         if isinstance(values, list) and spec.packed:
-            each_info = infos if isinstance(infos, list) else [{}] * len(values)
+            masks = [{MASK_KEY: each} for each in infos[MASK_KEY]] if MASK_KEY in infos else [{}] * len(values)
+            each_info = infos if isinstance(infos, list) else masks
             obs = np.array([spec.pack(*each) for each in zip(values, each_info, strict=True)])
             obs = _rows(obs, steps + 1, spec.shape)
         else:

@@ -39,6 +39,7 @@ class Trial:
         self.reset_seconds: list[float] = []
         self.step_seconds: list[float] = []
         self.has_goals = has_goals(env, self.spaces)
+        self.goal_error = ""
         self._other_rewards = 0  # steps that earned something else than `compute_reward` says
 
     @property
@@ -89,14 +90,21 @@ class Trial:
             over = bool(terminated or truncated)
             yield from self._observation(obs, with_mask(info or {}, self.spaces.obs) if over else info)
             if self.has_goals:
-                earned = goal_reward(self.env, obs[ACHIEVED], obs[DESIRED], info)
-                self._other_rewards += not np.allclose(earned, reward, rtol=1e-3, atol=1e-6)
+                self._compare_rewards(obs, reward, info)
             if over:
                 (obs, info), ends = self._reset(None), True
                 yield from self._observation(obs, info)
         if not ends:
             count = len(self.step_seconds)
             yield Finding(False, f"No episode ended in {count} steps. If none ever does, add the TimeLimit wrapper.")
+
+    def _compare_rewards(self, obs: Any, reward: Any, info: Any) -> None:
+        try:
+            earned = goal_reward(self.env, obs[ACHIEVED], obs[DESIRED], info)
+        except Exception as error:  # the env can still be trained on, without hindsight
+            self.has_goals, self.goal_error = False, repr(error)
+        else:
+            self._other_rewards += not np.allclose(earned, reward, rtol=1e-3, atol=1e-6)
 
     def _step(self, action: Any) -> Any:
         try:

@@ -43,6 +43,7 @@ class EnvFacts(NamedTuple):
     scoring_differs: bool = False  # whether it is changed for evaluation
     has_goals: bool = False  # whether its episodes could be relabelled in hindsight
     pays_for_goals: bool = False  # whether that would give the rewards that it really pays
+    goal_error: str = ""  # what its `compute_reward` raised
     findings: tuple[Finding, ...] = ()
     needs_processes: str | None = None  # why each instance should have one of its own
     defaults: dict[str, Any] = {}  # noqa: RUF012  # settings that go with the way this env is built
@@ -114,7 +115,7 @@ def _try_one(env: gym.Env, thorough: bool) -> EnvFacts:
     step, reset = statistics.median_low(trial.step_seconds), min(trial.reset_seconds)
     share = min(1.0, (cpu - cpu_before) / seconds)
     facts = EnvFacts(trial.spaces, step, reset, 0.0, share, size, len(trial.step_seconds), findings=findings)
-    return facts._replace(has_goals=trial.has_goals, pays_for_goals=trial.pays_for_goals)
+    return facts._replace(has_goals=trial.has_goals, pays_for_goals=trial.pays_for_goals, goal_error=trial.goal_error)
 
 
 def _try_vector(envs: EnvBatch, recipe: EnvRecipe) -> EnvFacts:

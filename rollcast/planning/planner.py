@@ -145,6 +145,12 @@ def _check_other_steps(
                 f"{settings.algo_name} cannot use {name}: it needs what its own workers record beside each step. "
                 "Choose another algorithm."
             )
+    if facts.goal_error:
+        cause = f"compute_reward raised {facts.goal_error} when it was given the goals of a single step."
+        if settings.hindsight:
+            raise UsageError(f"hindsight cannot be used: {cause}")
+        if "hindsight" not in stated:
+            logging.getLogger("rollcast").warning(f"Hindsight replay is off: {cause}")
     if settings.hindsight and not facts.has_goals:
         raise UsageError(
             "hindsight needs a single env with the method compute_reward(achieved_goal, desired_goal, info), and Dict "

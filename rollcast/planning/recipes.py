@@ -74,6 +74,7 @@ def recipe_defaults(given: Settings, spaces: Spaces, device: str, so_far: Mappin
     frugal, (first, last) = so_far["recipe"] == "frugal", so_far.get("gamma", given.gamma)
     if frugal and so_far["algo"] in FRUGAL and _is_wide(given, spaces):
         chosen = FRUGAL[so_far["algo"]] | {"hidden_sizes": (WIDE, WIDE), "weight_norm": given.layer_norm}
+        chosen |= {"atoms": 1} if given.huber_delta else {}  # a loss over atoms would ignore it
     else:
         chosen = _quick(given, spaces, device, so_far)
         if frugal:

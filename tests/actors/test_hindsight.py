@@ -75,6 +75,34 @@ def test_a_goal_that_ends_nothing_is_not_terminal_and_other_terms_of_the_reward_
         assert fragment.reward.tolist() == ((at == goal) - 0.25 * (fragment.action + 1)).tolist()
 
 
+class Glowing(Line):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return np.exp(-np.abs(achieved_goal - desired_goal))
+
+    def step(self, action):
+        return super().step(action + 0.01 * np.pi)
+
+
+class Batched(Line):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return np.linalg.norm(achieved_goal - desired_goal, axis=1)
+
+    def step(self, action):
+        return self.reset()[0], 0.0, False, False, {}
+
+
+def test_a_dense_reward_whose_goal_is_never_met_exactly_ends_no_copy():
+    retold = collect(Rollout(plan_for(Glowing, envs_per_worker=1), 0), LONGEST).hindsight
+    assert (retold.steps, retold.terminated.any()) == (COPIES * LONGEST, False)
+
+
+def test_an_env_whose_compute_reward_fails_trains_without_it(caplog):
+    assert not plan_for(Batched).settings.hindsight
+    assert "compute_reward raised AxisError" in caplog.text
+    with pytest.raises(rollcast.UsageError, match="compute_reward raised AxisError"):
+        plan_for(Batched, hindsight=True)
+
+
 def test_it_is_on_only_where_it_would_be_right(caplog):
     assert plan_for(Line).settings.hindsight
     assert not plan_for(Line, algo="vtrace").settings.hindsight

@@ -34,6 +34,7 @@ def test_dear_steps_get_the_frugal_recipe_and_either_can_be_asked_for():
     assert (quick.algo, quick.samples_per_insert) == ("ddpg", (32, 256))
     assert settings_for("LunarLander-v3").recipe == "quick"
     assert settings_for("LunarLander-v3", recipe="frugal").exploration == ("ez-greedy",)
+    assert settings_for("LunarLander-v3", recipe="frugal", huber_delta=1).atoms == 1
     tiny = settings_for("Pendulum-v1", recipe="frugal")
     assert (tiny.algo, tiny.hidden_sizes, tiny.samples_per_insert) == ("ddpg", (64, 64), (256, 256))
 
