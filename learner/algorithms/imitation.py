@@ -14,8 +14,8 @@ from rollcast.data.sequences import SequenceBatch
 from rollcast.learner.algorithms.td import Examples
 from rollcast.policies.distributions import ILLEGAL
 
-MARGIN = 0.1  # in scaled returns
-PULL = 4.0
+MARGIN = 0.4  # in scaled returns
+PULL, CLOSE = 0.03, 0.01  # the latter is a squared error, in half-ranges
 
 
 def with_imitation(
@@ -29,8 +29,12 @@ def with_imitation(
 
 
 def distance(advice: Tensor, unsquashed: Tensor) -> Tensor:
-    """[B, D], [B, D] -> [B]."""
-    return PULL * (unsquashed.tanh() - advice).square().sum(dim=1)
+    """A Cauchy loss. It holds firmly to advice that can be followed, and lets go of any that rests on hidden state.
+
+    [B, D], [B, D] -> [B].
+    """
+    errors = (unsquashed.tanh() - advice).square().mean(dim=1)
+    return PULL * advice.shape[1] * (errors / CLOSE).log1p()
 
 
 def margin_shortfall(advice: Tensor, values: Tensor) -> Tensor:
