@@ -19,6 +19,7 @@ from rollcast.planning import planner
 from tests import envs
 from tests.builders import SMALL, collect, live_windows
 
+STORED = Path(__file__).parents[1] / "stored"
 QUICK = SMALL | {"workers": 0, "eval_episodes": 2}
 
 
@@ -86,10 +87,13 @@ def test_episodes_are_what_the_env_gave_even_after_a_resume_or_a_full_replay(cap
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_run_of_any_format_gives_its_episodes(version):
-    runs = list((Path(__file__).parents[1] / "stored").glob(f"*{version}*/**/checkpoints"))
-    assert runs
-    for checkpoints in runs:
-        assert sum(len(each["rewards"]) for each in rollcast.episodes(checkpoints.parent)) > 10
+    assert sum(len(each["rewards"]) for each in rollcast.episodes(STORED / f"v{version}")) == 126
+
+
+def test_a_stored_file_of_experience_opens():
+    given = [log_of(), log_of(2, terminations=[0, 0])]
+    stored, fresh = (plan_with(envs.ScriptedBox, each).experience for each in (STORED / "experience-v2.ckpt", given))
+    assert all(map(np.array_equal, stored, fresh))
 
 
 def test_it_is_learned_from_but_not_counted_and_outlives_its_source():
