@@ -94,7 +94,8 @@ class Actor:
         else:
             self.strategy.before_compute_actions(timestep)
             choice = self.strategy.get_exploration_action(self._distribution(seen), timestep)
-        columns = self._legal(choice, mask) | advice
+        columns = self._legal(choice, mask)
+        columns.update(advice)
         return columns | self._record(seen, columns["action"], fresh) if self.extras else columns
 
     def end_episodes(self, mask: np.ndarray) -> None:

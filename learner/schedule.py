@@ -37,7 +37,7 @@ class Schedule:
         gamma = discount_at(*self.settings.gamma, self.earlier_steps + env_steps)
         self.gamma_now = float(np.float32(gamma))  # exactly the tensor's
         self.gamma.fill_(self.gamma_now)
-        if self.settings.controller and not self.settings.init_from:  # a trained policy needs no teacher
+        if self.settings.controller:
             self.imitation.fill_(imitation_at(self.settings.warmup_steps, env_steps))
 
     def set_updates(self, updates: int) -> None:
