@@ -13,7 +13,8 @@ from contextlib import suppress
 
 import psutil
 
-from rollcast.cluster.loopback import loopback_only
+from rollcast.cluster import fork_server
+from rollcast.cluster.loopback import loopback_only, quick_start
 from rollcast.system.gc_pause import collector_paused
 from rollcast.system.processes import kill_session
 
@@ -23,7 +24,7 @@ ADDRESS_PREFIX = "rollcast-address "
 
 def start_node(cpus: int) -> str:
     """Returns its address."""
-    with collector_paused(), loopback_only():
+    with collector_paused(), loopback_only(), quick_start():
         import ray
 
         threading.Thread(target=_kill_autoscaler, daemon=True).start()
@@ -52,6 +53,8 @@ def _kill_autoscaler() -> None:
 
 
 def main(cpus: int, folder: str, parent: int) -> None:
+    if sys.platform == "linux":  # macOS's own libraries are not safe to fork
+        fork_server.start(folder)
     try:
         print(ADDRESS_PREFIX + start_node(cpus), flush=True)
         while os.getppid() == parent:

@@ -1,16 +1,21 @@
-"""Keeps Ray from listening or calling beyond this machine. Nothing else in rollcast touches Ray's internals.
+"""Keeps Ray to this machine, and shortens its start. Nothing else in rollcast touches Ray's internals.
 
 Ray has no supported switch for any of this, or reads the switch only when it is imported.
 """
 
+import os
 import pkgutil
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
+from pathlib import Path
 
+from rollcast.cluster import fork_request, minimal_agent
 from rollcast.errors import UsageError
 
 _CONSTANTS = "ray._private.ray_constants"
+_PYTHON_COMMAND = "ray._private.services:_build_python_executable_command_memory_profileable"
 
 
 @contextmanager
@@ -31,6 +36,38 @@ def without_uv_rebuild() -> Iterator[None]:
     version = tuple(map(int, metadata.version("ray").split(".")[:2]))
     with _replaced({f"{_CONSTANTS}:RAY_ENABLE_UV_RUN_RUNTIME_ENV": False} if version >= (2, 47) else {}):
         yield
+
+
+@contextmanager
+def quick_start() -> Iterator[None]:
+    """Inside, a Ray that this process starts takes its workers from any fork server, and gathers no metrics.
+
+    Where Ray's internals have moved, it starts as it usually does.
+    """
+    with ExitStack() as stack:
+        for replacements in (_minimal_agent, _forked_workers):
+            with suppress(UsageError, ImportError, AttributeError):
+                stack.enter_context(_replaced(replacements()))
+        yield
+
+
+def _minimal_agent() -> dict[str, object]:
+    usual = pkgutil.resolve_name(_PYTHON_COMMAND)
+
+    def command(component: str, *args: object, **kwargs: object) -> list[str]:
+        ours = [sys.executable, "-P", minimal_agent.__file__]
+        return ours if component == "dashboard_agent" else usual(component, *args, **kwargs)
+
+    return {_PYTHON_COMMAND: command, "ray._private.utils:get_dashboard_dependency_error": ImportError}
+
+
+def _forked_workers() -> dict[str, object]:
+    constants = pkgutil.resolve_name(_CONSTANTS)
+    setup = Path(constants.__file__).with_name("workers") / constants.SETUP_WORKER_FILENAME
+    if fork_request.SOCKET_VARIABLE not in os.environ or not setup.is_file():
+        return {}
+    os.environ[fork_request.SETUP_VARIABLE] = str(setup)
+    return {f"{_CONSTANTS}:SETUP_WORKER_FILENAME": fork_request.__file__}
 
 
 @contextmanager
