@@ -6,14 +6,15 @@ import numpy as np
 import torch
 
 from rollcast.algorithm.interface import Algorithm
-from rollcast.algorithm.registry import build_algorithm, is_built_in, is_capturable
+from rollcast.algorithm.registry import ALGORITHMS, build_algorithm, is_built_in, is_capturable
 from rollcast.config import seeds
 from rollcast.config.settings import Settings
 from rollcast.errors import UsageError
-from rollcast.exploration.registry import arguments, find_strategy
+from rollcast.exploration.registry import STRATEGIES, arguments, find_strategy
 from rollcast.exploration.strategy import Context, Exploration
 from rollcast.kernels.tape import is_ours
 from rollcast.policies.latent import LatentSpacePolicy
+from rollcast.policies.lookups import use_lookups
 from rollcast.policies.memory import Memory, build_memory
 from rollcast.policies.models import GaussianModel, Model
 from rollcast.policies.policy import Policy
@@ -60,11 +61,25 @@ def _build(settings: Settings, context: Context, kinds: list[type[Exploration]])
         strategies = [kind(context, **arguments(kind, settings.exploration_args)) for kind in kinds]
         for strategy in strategies:
             strategy.attach(policy)
-    adapters = [each for each in strategies if each.defines("adapt_model") or each.defines("attach")]
+    adapters = [each for each in strategies if _adapts(each)]
     trusted = is_built_in(algorithm.build_model) or is_capturable(algorithm)
     policy.built_by_us, policy.capture = trusted and not settings.encoder and is_ours(*adapters), settings.capture
+    if not (memory or settings.encoder or context.spaces.obs.has_images) and _only_networks_read_inputs(settings):
+        use_lookups(policy)
     algorithm.policy, algorithm.rng = policy.eval(), context.rng
     return algorithm, strategies
+
+
+def _only_networks_read_inputs(settings: Settings) -> bool:
+    """Bonuses, strategies that work on the layers, and a user's code take choices one-hot."""
+    return settings.algo in ALGORITHMS and all(
+        name in STRATEGIES and kind.acts and not _adapts(kind)
+        for name, kind in ((each, find_strategy(each)) for each in settings.exploration)
+    )
+
+
+def _adapts(strategy: Exploration | type[Exploration]) -> bool:
+    return strategy.defines("adapt_model") or strategy.defines("attach")
 
 
 def _policy_of(algorithm: Algorithm, memory: Memory | None) -> Policy:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.kernels.guard import Guarded, Recording, Result
+from rollcast.kernels.shortcuts import Steps, find_shortcut
 from rollcast.kernels.trace import Trace, is_random
 from rollcast.kernels.watcher import Kernel, places, reads_and_changes, tensors
 
@@ -39,7 +40,7 @@ class Tape(Guarded[Result]):
         steps = _compile(calls, places([result, trace.last_floats]))
 
         def run() -> None:
-            with torch.inference_mode():
+            with torch.inference_mode(), np.errstate(all="ignore"):
                 for step in steps:
                     step()
 
@@ -93,7 +94,12 @@ def _compile(calls: list[_Call], outputs: set[int]) -> list[Callable[[], Any]]:
     # The trial may have the inputs that were recorded, and a step that did nothing would then leave the right values.
     for storage in {storage.data_ptr(): storage for storage in map(Tensor.untyped_storage, written)}.values():
         torch.empty(0, dtype=torch.uint8).set_(storage).fill_(255)
-    return steps
+    return [each for call, step in zip(calls, steps, strict=True) for each in _shortcut(call) or [step]]
+
+
+def _shortcut(call: _Call) -> Steps | None:
+    shortcut = find_shortcut(call.kernel)
+    return shortcut and shortcut(*call.results, *call.args, **call.kwargs)
 
 
 def _without_dead_ends(calls: list[_Call], outputs: set[int]) -> list[_Call]:

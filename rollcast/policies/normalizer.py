@@ -19,6 +19,7 @@ class LeafNormalizer(nn.Module):
     mean: Tensor  # these two are kept up to date by the learner
     inverse_std: Tensor
     offsets: Tensor
+    one_hot = True  # or a choice is given as its place in the code, for a `Lookup`
 
     def __init__(self, leaf: Leaf, frames: int) -> None:
         super().__init__()
@@ -34,6 +35,11 @@ class LeafNormalizer(nn.Module):
             places = list(itertools.accumulate(leaf.choices * frames, initial=0))[:-1]
             self.register_buffer("offsets", torch.tensor(places) - torch.tensor(leaf.starts * frames), persistent=False)
 
+    @property
+    def width(self) -> int:
+        """The numbers that it gives for one observation."""
+        return math.prod(self.leaf.input_shape(self.frames)) if self.one_hot else len(self.offsets)
+
     def forward(self, values: Tensor) -> Tensor:
         leaf = self.leaf
         if self.standardised:
@@ -42,8 +48,10 @@ class LeafNormalizer(nn.Module):
                 return values
         batch = values.shape[: values.ndim - self.rank]
         if leaf.kind == "choices":
-            hot = torch.zeros(*batch, *leaf.input_shape(self.frames), device=values.device)
-            return hot.scatter_(-1, values.long().reshape(*batch, -1) + self.offsets, 1.0)
+            places = values.long().reshape(*batch, -1) + self.offsets
+            if not self.one_hot:
+                return places.float()
+            return torch.zeros(*batch, self.width, device=values.device).scatter_(-1, places, 1.0)
         if leaf.is_mask:
             legal = (values[..., -1, :] if self.frames > 1 else values) != 0
             return (legal | ~legal.any(dim=-1, keepdim=True)).float()
