@@ -72,6 +72,13 @@ class Mixed(Noise):
         super().__init__(gym.spaces.Dict(parts | picture | {"mode": gym.spaces.Discrete(5)}))
 
 
+BY_NAME = {  # as in work.py
+    "Frames": lambda: Frames((4, 84, 84)),
+    "Camera": lambda: Mixed(side=64),
+    "Choices": lambda: Noise(gym.spaces.Discrete(60_000)),
+}
+
+
 class Fragile(gym.Wrapper):
     """Raises, or pays NaN, when a file named `raise-PID` or `nan-PID` appears in `folder`.
 

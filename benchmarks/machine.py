@@ -17,6 +17,7 @@ LIBRARIES = (
     "sbx-rl",
     "async-gym-agents",
     "torchrl",
+    "rltools",
     "ray",
     "torch",
     "jax",

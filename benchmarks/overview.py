@@ -11,7 +11,7 @@ from peer_runs import COMPARED, NAMES
 from sections.target import seconds
 from tables import figure
 
-COLOURS = dict(zip(COMPARED, ("#d55e00", "#0072b2", "#56b4e9", "#009e73", "#999999"), strict=True))
+COLOURS = dict(zip(COMPARED, ("#d55e00", "#0072b2", "#56b4e9", "#009e73", "#999999", "#cc79a7"), strict=True))
 PANELS = {
     "target": ("Whole command to the target, s (less is better)", lambda runs: seconds(runs, "command_seconds")),
     "equal": ("Equal work, env steps/s (more is better)", lambda result: [result["rate"]]),

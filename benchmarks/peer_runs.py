@@ -12,8 +12,22 @@ from runs import HERE
 
 ENVIRONMENTS = HERE.parent / "build" / "peers"
 REQUIREMENTS = HERE / "peers" / "requirements"
-MODULES = {"sb3": "sb3", "sbx": "sb3", "torchrl": "torchrl", "rllib": "rllib", "graphed": "graphed"}
-NAMES = {"rollcast": "rollcast", "sb3": "SB3", "sbx": "SBX", "torchrl": "TorchRL", "rllib": "RLlib"}
+MODULES = {
+    "sb3": "sb3",
+    "sbx": "sb3",
+    "torchrl": "torchrl",
+    "rllib": "rllib",
+    "graphed": "graphed",
+    "rltools": "rl_tools",
+}
+NAMES = {
+    "rollcast": "rollcast",
+    "sb3": "SB3",
+    "sbx": "SBX",
+    "torchrl": "TorchRL",
+    "rllib": "RLlib",
+    "rltools": "RLtools",
+}
 COMPARED = list(NAMES)  # on cheap envs
 NAMES["async"] = "async-gym-agents"
 JOB_SECONDS = 1800

@@ -16,6 +16,14 @@ import psutil
 HERE = Path(__file__).parent
 ROLLCAST = [sys.executable, "-m", "rollcast"]
 TASKS = {"CartPole-v1": 475, "Acrobot-v1": -100, "LunarLander-v3": 200, "Pendulum-v1": -200}
+OTHER_TASKS = {  # these were named before any was raced, and no default may be tuned on them
+    "MountainCar-v0": -110,
+    "MountainCarContinuous-v0": 90,
+    "LunarLanderContinuous-v3": 200,
+    "InvertedPendulum-v5": 950,
+    "InvertedDoublePendulum-v5": 9100,
+    "Reacher-v5": -5,
+}
 
 
 @contextmanager
@@ -106,12 +114,14 @@ def as_flags(settings: dict[str, Any]) -> list[str]:
     return [f"--set={name}={json.dumps(value)}" for name, value in settings.items()]
 
 
-def steady_rows(env: str, seconds: float, *flags: object) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The rows of metrics that open and close a spell of training. It opens once the warm-up has been worked off."""
+def steady_rows(env: str, seconds: float, *flags: object) -> list[dict[str, Any]]:
+    """The rows of metrics of a spell of training. It opens once the warm-up has been worked off."""
     with scratch_run() as folder, running(folder, env, "--seed", 0, "--steps", 10**12, *flags) as run:
         begun = run.row_where(lambda row: row["updates"])
         first = run.row_where(lambda row: row["env_steps"] > begun["env_steps"])
-        return first, run.row_where(lambda row: row["train_seconds"] > first["train_seconds"] + seconds)
+        last = run.row_where(lambda row: row["train_seconds"] > first["train_seconds"] + seconds)
+        spell = (row for row in rows(folder) if first["train_seconds"] <= row["train_seconds"] <= last["train_seconds"])
+        return [row for row in spell if "steps_per_second" in row]
 
 
 def per_second(first: dict[str, Any], last: dict[str, Any], count: str) -> float:

@@ -10,6 +10,8 @@ NOISE = 0.1
 SEQUENCE, BURN_IN = 16, 32
 ENVS = 32  # stepped together; a peer then makes all the updates that those steps call for
 FRAMES = "Frames"  # in place of an env's id: four stacked frames of noise, through the Nature network
+CAMERA = "Camera"  # a Dict of vectors and a colour image, which goes through the same network
+CHOICES = "Choices"  # Discrete(60000)
 MINATAR = "MinAtar/Breakout-v0"  # through MinAtar's own network: one convolution of 16 filters
 
 

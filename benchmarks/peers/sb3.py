@@ -7,19 +7,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from envs import Frames
+from envs import BY_NAME
 from peers.curves import off_policy_curve, recurrent_curve
 from peers.jobs import serve
 from peers.watch import Watch
 from peers.zoo import ZOO
 from questions import find
 from timing import microseconds, rate
-from work import ENVS, EPSILON, FRAMES, GAMMA, LEARNING_RATE, MINATAR, NOISE, Work
+from work import CAMERA, ENVS, EPSILON, FRAMES, GAMMA, LEARNING_RATE, MINATAR, NOISE, Work
 
 BUDGET = 10**8  # steps; a limit on time comes first
 library = importlib.import_module("sbx" if os.environ.get("PEER") == "sbx" else "stable_baselines3")
@@ -35,14 +36,38 @@ class OneConvolution(BaseFeaturesExtractor):
         return self.convolution(obs.movedim(-1, 1)).relu().flatten(1)
 
 
+class Watched(BaseCallback):
+    def __init__(self, watch: Watch) -> None:
+        super().__init__()
+        self.watch = watch
+
+    def _on_step(self) -> bool:
+        return self.watch.goes_on
+
+    def _on_rollout_start(self) -> None:
+        """A rollout starts just after the updates, so the policy is at its newest."""
+        model = self.model
+        self.watch.look(
+            model.num_timesteps - model.learning_starts, lambda obs: model.predict(obs, deterministic=True)[0]
+        )
+
+
 def build(algo: str, env: Any, hidden: list[int], encoder: type | None = None, **settings: Any) -> Any:
-    if algo != "dqn":
-        settings["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, NOISE))
-    kind, policy = getattr(library, algo.upper()), "MlpPolicy"
-    if env == FRAMES:  # its encoder ends in the dense layer of 512
-        env, policy, hidden = Frames((4, 84, 84)), "CnnPolicy", hidden[1:]
+    if algo == "ddpg":
+        ou = settings.pop("ou_noise", None)
+        noise = OrnsteinUhlenbeckActionNoise if ou else NormalActionNoise
+        settings["action_noise"] = noise(np.zeros(1), np.full(1, ou or NOISE))
+    kind, policy = (
+        getattr(library, algo.upper()),
+        {FRAMES: "CnnPolicy", CAMERA: "MultiInputPolicy"}.get(env, "MlpPolicy"),
+    )
     network = {"net_arch": hidden} | ({"features_extractor_class": encoder} if encoder else {})
-    model = kind(policy, env, policy_kwargs=network, **{"device": "cpu"} | settings)
+    if policy != "MlpPolicy":  # its encoder ends in the first dense layer
+        width = "features_dim" if env == FRAMES else "cnn_output_dim"
+        network = {"net_arch": hidden[1:], "features_extractor_kwargs": {width: hidden[0]}}
+    model = kind(
+        policy, BY_NAME[env]() if env in BY_NAME else env, policy_kwargs=network, **{"device": "cpu"} | settings
+    )
     model.set_logger(Logger(None, []))  # or each call of `learn` makes a folder
     return model
 
@@ -59,7 +84,7 @@ def updates(work: dict, device: str, seconds: float) -> dict:
     torch.set_float32_matmul_precision("high")
     torch.backends.cudnn.benchmark = True
     model = build_for(job, job.env, device=device, learning_starts=2 * job.capacity).learn(job.capacity)
-    count = 1 if job.env == FRAMES else 16
+    count = 1 if job.env in BY_NAME else 16
 
     def train() -> int:
         model.train(gradient_steps=count, batch_size=job.batch)
@@ -92,10 +117,9 @@ def to_target(env: str, target: float, limit: float, seed: int) -> dict:
     if "exploration_steps" in settings:
         settings["exploration_fraction"] = settings.pop("exploration_steps") / BUDGET
     model = build(env=env, seed=seed, **settings)
-    watch = Watch(env, target, limit, seed)
-    model.learn(BUDGET, watch)
-    counts = {"env_steps": model.num_timesteps, "updates": model._n_updates}
-    return {name: getattr(watch, name) for name in ("solved", "train_seconds", "eval_seconds", "score")} | counts
+    watch = Watch(lambda: gym.make(env, disable_env_checker=True), target, limit, seed)
+    model.learn(BUDGET, Watched(watch))
+    return watch.result() | {"env_steps": model.num_timesteps, "updates": model._n_updates}
 
 
 def answer(name: str | int, seed: int) -> dict:

@@ -1,10 +1,12 @@
-"""Stops Stable-Baselines3 or SBX at a target, and keeps the time of evaluation off its clock."""
+"""Stops a peer at a target, and keeps the time of evaluation off its clock."""
 
 import time
+from collections.abc import Callable
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.callbacks import BaseCallback
+
+Act = Callable[[np.ndarray], np.ndarray]  # a batch of observations to greedy actions
 
 EPISODES = 20
 SCREEN = 4  # episodes played first; the others only if one of these reaches the target
@@ -12,12 +14,11 @@ LEAST_GAP = 256  # steps between evaluations,
 GAP_SHARE = 0.05  # or this share of those since learning began
 
 
-class Watch(BaseCallback):
-    def __init__(self, env: str, target: float, limit: float, seed: int) -> None:
-        super().__init__()
+class Watch:
+    def __init__(self, make: Callable[[], gym.Env], target: float, limit: float, seed: int) -> None:
         began = time.perf_counter()
         self.target, self.limit = target, limit
-        self.envs = [gym.make(env, disable_env_checker=True) for _ in range(EPISODES)]
+        self.envs = [make() for _ in range(EPISODES)]
         self.rng = np.random.default_rng(seed)
         self.due, self.solved = LEAST_GAP, False
         self.score: float | None = None
@@ -28,27 +29,30 @@ class Watch(BaseCallback):
     def train_seconds(self) -> float:
         return time.perf_counter() - self.started - (self.eval_seconds - self.setup_seconds)
 
-    def _on_step(self) -> bool:
+    @property
+    def goes_on(self) -> bool:
         return not self.solved and self.train_seconds < self.limit
 
-    def _on_rollout_start(self) -> None:
-        """A rollout starts just after the updates, so the policy is at its newest."""
-        learned = self.model.num_timesteps - self.model.learning_starts
+    def result(self) -> dict:
+        return {name: getattr(self, name) for name in ("solved", "train_seconds", "eval_seconds", "score")}
+
+    def look(self, learned: int, act: Act) -> None:
+        """`learned` counts the steps since learning began."""
         if learned < self.due:
             return
         began = time.perf_counter()
         self.due = learned + max(LEAST_GAP, GAP_SHARE * learned)
-        returns = self._play(self.envs[:SCREEN])
+        returns = self._play(act, self.envs[:SCREEN])
         if returns.max() >= self.target:
-            self.score = float(np.concatenate([returns, self._play(self.envs[SCREEN:])]).mean())
+            self.score = float(np.concatenate([returns, self._play(act, self.envs[SCREEN:])]).mean())
             self.solved = self.score >= self.target
         self.eval_seconds += time.perf_counter() - began
 
-    def _play(self, envs: list[gym.Env]) -> np.ndarray:
+    def _play(self, act: Act, envs: list[gym.Env]) -> np.ndarray:
         obs = np.array([env.reset(seed=int(self.rng.integers(2**31)))[0] for env in envs])
         returns, live = np.zeros(len(envs)), set(range(len(envs)))
         while live:
-            actions, _ = self.model.predict(obs, deterministic=True)
+            actions = act(obs)
             for index in list(live):
                 obs[index], reward, over, cut, _ = envs[index].step(actions[index])
                 returns[index] += reward

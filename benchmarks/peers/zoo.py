@@ -14,6 +14,7 @@ _DQN = {
     "exploration_steps": 12_000,
     "exploration_final_eps": 0.1,
 }
+_SAC = {"algo": "sac", "hidden": [256, 256], "batch_size": 256, "learning_starts": 10_000}  # its usual ones for MuJoCo
 ZOO = {
     "CartPole-v1": _DQN
     | {
@@ -40,6 +41,30 @@ ZOO = {
         "train_freq": 1,
         "gradient_steps": 1,
     },
+    "MountainCar-v0": _DQN
+    | {
+        "learning_rate": 4e-3,
+        "buffer_size": 10_000,
+        "learning_starts": 1000,
+        "gamma": 0.98,
+        "train_freq": 16,
+        "gradient_steps": 8,
+        "target_update_interval": 600,
+        "exploration_steps": 24_000,
+        "exploration_final_eps": 0.07,
+    },
+    "MountainCarContinuous-v0": {
+        "algo": "ddpg",
+        "hidden": [400, 300],
+        "learning_rate": 1e-3,
+        "batch_size": 256,
+        "ou_noise": 0.5,
+    },
+    # Its rate falls to zero over 500,000 steps, of which a run here makes a small part.
+    "LunarLanderContinuous-v3": _SAC | {"hidden": [400, 300], "learning_rate": 7.3e-4, "tau": 0.01},
+    "InvertedPendulum-v5": _SAC,
+    "InvertedDoublePendulum-v5": _SAC,
+    "Reacher-v5": _SAC,
 }
 
 _EVERY_STEP = {"train_freq": 1, "gradient_steps": 1}

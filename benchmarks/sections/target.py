@@ -4,18 +4,20 @@ import math
 import statistics
 import time
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 from peer_runs import NAMES
 from peers.zoo import ZOO
-from runs import TASKS, fresh_score, scratch_run, to_target
+from runs import OTHER_TASKS, TASKS, fresh_score, scratch_run, to_target
 from suite import Section, noted
 from tables import figure, spread, table, times
 from work import Work
 
-PEERS = ("sb3", "sbx")
+PEERS = ("sb3", "sbx", "rltools")
 CLOCKS = {"command_seconds": "Whole command, s", "train_seconds": "Training, s"}
 TRIAL_SECONDS = 1.5
+FIRST_SEED = 200  # no default was tuned on these
 
 
 def ours(env: str, target: float, seed: int, options: Namespace) -> dict:
@@ -32,22 +34,30 @@ def theirs(peer: str, cores: int, env: str, target: float, seed: int, options: N
 
 
 def best_cores(peer: str, env: str, options: Namespace) -> int:
-    """SBX is fastest on one core. For Stable-Baselines3 it depends on the network, so both ways are tried."""
-    if peer == "sbx":
+    """SBX and RLtools are fastest on one core. For Stable-Baselines3 it depends on the network, so both are tried."""
+    if peer == "rltools":
+        options.peers.run(peer, "prepare", env=env)  # so that no compiling is timed
+    if peer != "sb3":
         return 1
     work = Work(ZOO[env]["algo"], env, ZOO[env]["hidden"], ZOO[env]["batch_size"])
     return options.peers.fastest(peer, "steps", work=work._asdict(), seconds=TRIAL_SECONDS * options.scale)["cores"]
 
 
-def measure(options: Namespace) -> dict:
+def can_run(peer: str, env: str) -> bool:
+    return env in ZOO and (peer != "rltools" or ZOO[env]["algo"] != "dqn")
+
+
+def measure(usual: dict[str, float], options: Namespace) -> dict:
     """The libraries take turns on each seed, so that drift in the machine's speed falls on all."""
     results = {}
-    for task in options.tasks:
+    for task in options.tasks or usual:
         env, _, stated = task.partition("=")
-        target = float(stated or TASKS[env])
-        cores = {peer: best_cores(peer, env, options) for peer in PEERS if peer in options.libraries and env in ZOO}
+        target = float(stated or (TASKS | OTHER_TASKS)[env])
+        cores = {
+            each: best_cores(each, env, options) for each in PEERS if each in options.libraries and can_run(each, env)
+        }
         runs: dict[str, list] = {name: [] for name in ("rollcast", *cores) if name in options.libraries}
-        for seed in range(options.seeds):
+        for seed in range(FIRST_SEED, FIRST_SEED + options.seeds):
             for name, done in runs.items():
                 if name in PEERS and sum(not run["solved"] for run in done) > options.seeds / 2:
                     continue  # its median is settled
@@ -106,4 +116,5 @@ def show(results: dict) -> str:
     return "\n\n".join([*(comparison(results, clock) for clock in CLOCKS), details(results)])
 
 
-TARGET = Section("target", measure, show)
+TARGET = Section("target", partial(measure, TASKS), show)
+OTHER_TARGETS = Section("target-other", partial(measure, OTHER_TASKS), show)

@@ -47,7 +47,7 @@ def in_process(scale: float, **settings: Any) -> dict:
 
 
 def through_ray(scale: float, **settings: Any) -> dict:
-    _, last = steady_rows(settings["env"], SECONDS * scale, *as_flags(QUIET | settings))
+    *_, last = steady_rows(settings["env"], SECONDS * scale, *as_flags(QUIET | settings))
     return rates(last, settings)
 
 
