@@ -12,13 +12,24 @@ FLOOR = 1e-6  # added to every error, so that no row is starved for good
 MEAN_SHARE = 0.1  # of the mean error is added too, so that no importance weight is huge
 BLOCK_LENGTHS = (32, 128)
 UNIFORM_TRIES = 4  # even if every episode has one step, only 1 sample in 16 then misses
+FADES_FROM = (1 / 7, 10_000)  # the other rows, as a share of the prior ones and at least, from which those fade
+FAINTEST = 0.02
+
+
+def prior_fading(prior: int, others: int) -> float:
+    """The most that the prior rows count for, together, beside all the others.
+
+    It falls, since a value that must fit a worse policy's steps too is less exact where this policy goes.
+    """
+    share, least = FADES_FROM
+    return min(1.0, max(FAINTEST, (max(share * prior, least) / max(1, others)) ** 4))
 
 
 class Priorities:
     """The rows are cut into blocks of one length: a draw picks a block by its sum, then a row in it.
 
     A row with priority 0 is not a step that can be trained on, and is never drawn with any weight.
-    The first `prior` rows, which fill whole blocks, are thinned so that they count for no more than all the others.
+    The first `prior` rows, which fill whole blocks, are thinned.
     """
 
     def __init__(self, rows: int, alpha: float, beta: float, device: torch.device, prior: int = 0) -> None:
@@ -98,7 +109,9 @@ class Priorities:
             self._extent = rows
             self._filled.fill_(rows)
             if rows > self.prior > 0:
-                self._thinning[: self.prior // self.block_length] = min(1.0, rows / self.prior - 1)
+                others = rows - self.prior
+                thinning = prior_fading(self.prior, others) * others / self.prior
+                self._thinning[: self.prior // self.block_length] = min(1.0, thinning)
 
     def _refresh(self, blocks: Tensor) -> None:
         # Summed afresh, not adjusted by a difference, so that rounding never builds up.

@@ -25,7 +25,7 @@ from rollcast.data.sequences import SequenceBatch
 from rollcast.data.trajectory import Trajectory
 from rollcast.errors import BadData
 from rollcast.learner.chains import NO_ROW, RETOLD, ChainEnds, link
-from rollcast.learner.priorities import BLOCK_LENGTHS, Priorities
+from rollcast.learner.priorities import BLOCK_LENGTHS, Priorities, prior_fading
 from rollcast.learner.upload import upload
 
 
@@ -170,8 +170,11 @@ class Replay:
         return self.next[: self.held] != torch.arange(self.held, device=self.device)
 
     def spread_of_obs(self, count: int) -> np.ndarray:
-        """The observations of up to `count` steps from all over replay, each of one frame."""
+        """The observations of up to `count` steps from all over replay, each of one frame. Experience fades here too."""
         rows = self.is_step().nonzero().squeeze(1)
+        if self.start and (fading := prior_fading(self.start, self.held - self.start)) < 1:
+            kept = self._tensor(np.random.default_rng(1).random(len(rows)) < fading)
+            rows = rows[kept | (rows >= self.start)]
         if len(rows) > count:  # an even stride could keep to one env, or to one moment of an episode
             rows = rows[self._tensor(np.random.default_rng(0).choice(len(rows), count, replace=False))]
         obs = self.obs.index_select(0, rows).numpy(force=True)

@@ -27,6 +27,7 @@ STEP_BUDGET = 1_000_000
 LONGEST_HORIZON = 10_000
 REPLAY_BYTES = 8 * 10**9
 RECURRENT_RATIO = 32  # samples for each step, at least: those of one sequence are much alike
+EXPERIENCED = {"action_gap": 0.8}  # for `dqn`. It skips the mistakes of a slow start, and would later drift into them.
 HINDSIGHT = {"n_step": 1}  # the actions that followed were chosen for another goal
 
 
@@ -60,6 +61,8 @@ def derive_defaults(
         defaults |= {"stop_return": facts.reward_threshold, "steps": STEP_BUDGET}
     defaults |= family_defaults(algorithm, spaces.action.kind) | defaults_of(algorithm) | facts.defaults
     defaults |= recipe_defaults(given, spaces, device, defaults) | (HINDSIGHT if defaults["hindsight"] else {})
+    if earlier_steps and algo == "dqn":
+        defaults |= EXPERIENCED
     if defaults["recurrent"]:
         low, high = defaults.get("samples_per_insert", given.samples_per_insert)
         defaults["samples_per_insert"] = (max(low, RECURRENT_RATIO), max(high, RECURRENT_RATIO))

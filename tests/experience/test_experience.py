@@ -15,6 +15,7 @@ from rollcast.config.parsing import read_settings
 from rollcast.experience import sources
 from rollcast.learner.learner import Learner
 from rollcast.learner.pacing import CATCH_UP, Pacer
+from rollcast.learner.priorities import Priorities
 from rollcast.planning import planner
 from tests import envs
 from tests.builders import SMALL, collect, live_windows
@@ -224,3 +225,21 @@ def test_a_recorded_update_draws_from_it_as_an_eager_one_does(nothing_falls_back
             assert learner.train()
         weights.append(torch.nn.utils.parameters_to_vector(learner.agent.policy.parameters()))
     assert torch.equal(*weights)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.5])
+@pytest.mark.parametrize(
+    ("prior", "own", "share"),
+    [(128_000, 15_000, 0.5), (128_000, 36_571, 1 / 17), (128_000, 100_000, 1 / 51), (1280, 10_000, 0.113)],
+)
+def test_a_large_experience_fades_once_the_run_has_steps_of_its_own(prior, own, share, alpha):
+    priorities = Priorities(prior + own, alpha, 1.0, torch.device("cpu"), prior)
+    priorities.load(torch.ones(prior + own))
+    rows, _ = priorities.draw(100_000)
+    assert (rows < prior).float().mean() == pytest.approx(share, rel=0.1)
+
+
+def test_dqn_widens_its_action_gaps_with_it():
+    log = log_of() | {"actions": np.zeros(4, np.int64)}
+    assert plan_with(envs.Scripted, [log]).settings.action_gap == 0.8
+    assert plan_with(envs.Scripted, []).settings.action_gap == 0
