@@ -170,7 +170,7 @@ class Replay:
         return self.next[: self.held] != torch.arange(self.held, device=self.device)
 
     def spread_of_obs(self, count: int) -> np.ndarray:
-        """The observations of up to `count` steps from all over replay, each of one frame. Experience fades here too."""
+        """The observations of up to `count` steps from all over replay, each of one frame. Experience fades."""
         rows = self.is_step().nonzero().squeeze(1)
         if self.start and (fading := prior_fading(self.start, self.held - self.start)) < 1:
             kept = self._tensor(np.random.default_rng(1).random(len(rows)) < fading)
