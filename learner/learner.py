@@ -1,11 +1,11 @@
 """The learner: stores trajectories, trains as far as pacing allows, and hands out weights. It has no threads."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 
 from rollcast.config import seeds
-from rollcast.config.settings import Settings
 from rollcast.data.plan import Plan
 from rollcast.data.trajectory import Trajectory, Weights
 from rollcast.errors import BadData, RunFailed
@@ -19,7 +19,6 @@ from rollcast.learner.parts import Parts
 from rollcast.learner.replay import Replay, replay_bytes, row_bytes
 from rollcast.learner.scaling.scales import Scales
 from rollcast.learner.schedule import Schedule
-from rollcast.policies.policy import Policy
 from rollcast.policies.state import State
 from rollcast.protos.channel import most_rows
 from rollcast.system.clock import awake_seconds
@@ -68,7 +67,7 @@ class Learner:
 
         # A delayed actor's whole cycle is the least that can run. Two sizes of round make two graphs on CUDA.
         self.short_round = settings.actor_delay
-        self.long_round = self.short_round * max(1, _round_updates(settings, agent.policy) // self.short_round)
+        self.long_round = self.short_round * max(1, _round_updates(plan) // self.short_round)
         self.pacer = Pacer(
             settings.samples_per_insert, settings.batch_size * self.short_round, settings.warmup_steps, earlier_steps
         )
@@ -217,9 +216,7 @@ class Learner:
         return torch.device("cpu")
 
 
-def _round_updates(settings: Settings, policy: Policy) -> int:
-    usual, longer = ROUND_UPDATES
-    fitting = ROUND_INPUTS[settings.device] // (
-        settings.batch_size * sum(each.width for each in policy.normalizer.parts)
-    )
+def _round_updates(plan: Plan) -> int:
+    settings, (usual, longer) = plan.settings, ROUND_UPDATES
+    fitting = ROUND_INPUTS[settings.device] // (settings.batch_size * math.prod(plan.spaces.obs.input_shape))
     return min(fitting, longer if longer * settings.target_update_rate < ROUND_TARGET_MOVE else usual)

@@ -12,10 +12,12 @@ from contextlib import suppress
 SOCKET_VARIABLE, SETUP_VARIABLE = "ROLLCAST_FORK_SOCKET", "ROLLCAST_RAY_SETUP"
 RUNTIME_ENV = "--serialized-runtime-env-context"
 STREAMS = (0, 1, 2)
+PATIENCE_SECONDS = 30  # for a server that is still importing; Ray gives up on a worker after 60
 
 
 def is_taken(arguments: list[str]) -> bool:
     with suppress(OSError), socket.socket(socket.AF_UNIX) as server:
+        server.settimeout(PATIENCE_SECONDS)
         server.connect(os.environ[SOCKET_VARIABLE])
         socket.send_fds(server, [b"\0"], STREAMS)
         server.sendall(marshal.dumps((arguments, dict(os.environ))))

@@ -1,7 +1,7 @@
 """Quicker ways to run some of a tape's kernels. On small tensors, the way to torch's kernel takes longer than its work.
 
 Each is given the kernel's result and then its arguments, and gives steps that fill that result, or None to decline.
-Tensors keep their memory, so NumPy can work on it. It does only what it rounds exactly as torch does.
+Tensors keep their memory, so NumPy can work on it. It does only what it rounds as torch does; a zero may lose its sign.
 """
 
 from collections.abc import Callable
