@@ -34,12 +34,13 @@ class ThreadTuner:
         self.best = self.threads = choices[0]
         self._challengers = itertools.cycle(choices)
         self._has_choice = len(set(choices)) > 1
-        self._best_rate = self._seconds = self._lost = 0.0
+        self._best_rate = self._seconds = self._lost = self._age = 0.0
         self._updates = 0
         self._begin(self.best, TRIAL_SECONDS)
 
     def observe(self, updates: int, seconds: float) -> int:
         """Takes a round that ran on `threads`, and returns the number for the next."""
+        self._age += seconds
         if self.threads != self.best:
             self._lost += seconds - updates / self._best_rate
         if self._rounds >= 2:  # the first are recorded, or prepare their kernels afresh
@@ -52,7 +53,8 @@ class ThreadTuner:
         elif self._seconds >= self._span or self._lost > HOPELESS_SECONDS:
             if self._updates > self._best_rate * self._seconds:
                 self.best = self.threads
-            self._begin(self.best, max(SETTLED_SECONDS, self._lost / TRIAL_SHARE))
+            # A young run tries again sooner: the other roles may only have been starting.
+            self._begin(self.best, max(SETTLED_SECONDS, min(self._lost / TRIAL_SHARE, self._age)))
         return self.threads
 
     def _begin(self, threads: int, span: float) -> None:

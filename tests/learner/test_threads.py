@@ -25,3 +25,9 @@ def test_a_number_that_is_far_slower_is_seldom_tried():
 
 def test_one_choice_is_kept():
     assert time_spent(ThreadTuner([1, 1]), {1: 0.01}).keys() == {1}
+
+
+def test_a_trial_that_was_lost_to_a_busy_start_is_soon_repeated():
+    tuner = ThreadTuner([1, 2])
+    time_spent(tuner, {1: 0.15, 2: 0.6}, total=2)
+    assert time_spent(tuner, {1: 0.15, 2: 0.08}, total=10)[2] > 0.5
