@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 READY := .venv/.ready
 PROTOC := .venv/protoc/bin/python
 RAY_VERSIONS := 2.45.0 2.61.0# the two ends of the range in pyproject.toml
-RAY_TESTS := tests/ray_versions tests/job/test_local_ray.py tests/job/test_sharing.py
+RAY_TESTS := tests/ray_versions tests/job/test_local_ray.py tests/job/test_fork_server.py tests/job/test_sharing.py
 LOWEST_TESTS := tests/job/test_supervisor.py tests/job/test_policy_file.py tests/results tests/storage tests/experience \
 	tests/test_config_file.py
 PRINT_SITE := import sysconfig; print(sysconfig.get_path("purelib"))
