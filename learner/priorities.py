@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rollcast.learner.pacing import CATCH_UP
 from rollcast.learner.upload import upload
 
 FLOOR = 1e-6  # added to every error, so that no row is starved for good
 MEAN_SHARE = 0.1  # of the mean error is added too, so that no importance weight is huge
 BLOCK_LENGTHS = (32, 128)
 UNIFORM_TRIES = 4  # even if every episode has one step, only 1 sample in 16 then misses
-FADES_FROM = (1 / 7, 10_000)  # the other rows, as a share of the prior ones and at least, from which those fade
+FADES_FROM = 10_000  # other rows, at least; and not before pacing has caught up with the prior ones
 FAINTEST = 0.02
 
 
@@ -21,8 +22,7 @@ def prior_fading(prior: int, others: int) -> float:
 
     It falls, since a value that must fit a worse policy's steps too is less exact where this policy goes.
     """
-    share, least = FADES_FROM
-    return min(1.0, max(FAINTEST, (max(share * prior, least) / max(1, others)) ** 4))
+    return min(1.0, max(FAINTEST, (max(prior / CATCH_UP, FADES_FROM) / max(1, others)) ** 4))
 
 
 class Priorities:

@@ -3,10 +3,10 @@
 import statistics
 import subprocess
 import sys
-import time
 from argparse import Namespace
 
 from runs import ROLLCAST, as_flags, scratch_run
+from sections.commands import elapsed
 from suite import Section, noted
 from tables import spread, table, times
 
@@ -17,9 +17,7 @@ BRIEF = {"steps": 1, "eval_episodes": 1, "eval_max_steps": 1}
 
 
 def seconds(*command: object) -> float:
-    began = time.perf_counter()
-    subprocess.run([*map(str, command)], capture_output=True, check=True)
-    return time.perf_counter() - began
+    return elapsed(lambda: subprocess.run([*map(str, command)], capture_output=True, check=True))
 
 
 def measure(options: Namespace) -> dict:

@@ -1,6 +1,6 @@
 """Runs Ray's dashboard agent as in an install without the dashboard: `python -P minimal_agent.py SCRIPT ARGUMENTS...`.
 
-A local Ray has no use for its metrics or its HTTP server, whose imports would hold up the start by a second.
+A local Ray has no use for its metrics or its HTTP server, whose imports would hold up the start.
 """
 
 import runpy

@@ -48,6 +48,8 @@ def has_many_choices(leaf: Leaf) -> bool:
 
 def use_lookups(policy: Policy) -> None:
     """Nothing but the dense layers of its networks may read the policy's inputs."""
+    if not any(map(has_many_choices, policy.obs_spec.leaves)):
+        return
     places: list[int] = []
     is_coded: list[bool] = []
     start = 0
@@ -57,7 +59,7 @@ def use_lookups(policy: Policy) -> None:
         places += range(start, start + size) if part.one_hot else [start] * part.width
         is_coded += [not part.one_hot] * part.width
         start += size
-    for network in [each for each in policy.modules() if isinstance(each, Network) and any(is_coded)]:
+    for network in [each for each in policy.modules() if isinstance(each, Network)]:
         name = "trunk.0" if len(network.trunk) else "head"
         dense = network.get_submodule(name)
         assert isinstance(dense, nn.Linear)
